@@ -1,0 +1,71 @@
+// Package echoguard puts onceguard's guards in an Echo v5 chain.
+package echoguard
+
+import (
+	"github.com/labstack/echo/v5"
+
+	"github.com/onceguard/onceguard/core/idempotency"
+	"github.com/onceguard/onceguard/core/ratelimit"
+	"github.com/onceguard/onceguard/core/web"
+)
+
+// IdempotencyOptions tunes [Idempotency].
+type IdempotencyOptions = web.IdempotencyOptions[*echo.Context]
+
+// RateLimitOptions tunes [RateLimit].
+type RateLimitOptions = web.RateLimitOptions[*echo.Context]
+
+// Idempotency runs the rest of the chain at most once per idempotency key, and
+// replays its answer to retries. Nil options mean the defaults, and bad ones panic.
+//
+// An error whose [echo.StatusCode] is stored is rendered here, and not
+// returned. Every other error goes up the chain unchanged.
+func Idempotency(guard *idempotency.Guard, opts *IdempotencyOptions) echo.MiddlewareFunc {
+	rules := web.NewIdempotency(guard, opts)
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c *echo.Context) error {
+			rec, answered := rules.Start(c, c.Response(), c.Request(), nil)
+			switch {
+			case answered:
+				return nil
+			case rec == nil:
+				return next(c)
+			}
+			return record(c, rec, next)
+		}
+	}
+}
+
+// record gives the handler a Response of its own, so that its hooks run inside
+// the recording and those of outer middleware outside it.
+func record(c *echo.Context, rec *web.Recorder, next echo.HandlerFunc) error {
+	outer, inner := c.Response(), echo.NewResponse(rec, c.Logger())
+	defer func() {
+		rec.Close()
+		c.SetRequest(rec.Restore(c.Request()))
+		// An unused Response stays, with its hooks, for the error handler.
+		if inner.Committed || rec.Sent() {
+			c.SetResponse(outer)
+		}
+	}()
+	c.SetResponse(inner)
+	c.SetRequest(rec.Request())
+	err := next(c)
+
+	render := func() { c.Echo().HTTPErrorHandler(c, err) }
+	return rec.End(web.Exit{Request: c.Request(), Err: err, Status: echo.StatusCode(err), Render: render})
+}
+
+// RateLimit refuses requests that are over the limit. Nil options mean the
+// defaults, and bad ones panic.
+func RateLimit(limiter *ratelimit.Limiter, opts *RateLimitOptions) echo.MiddlewareFunc {
+	rules := web.NewRateLimit(limiter, opts)
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c *echo.Context) error {
+			if !rules.Admit(c, c.Response(), c.Request()) {
+				return nil
+			}
+			return next(c)
+		}
+	}
+}

@@ -1,0 +1,10 @@
+module github.com/onceguard/onceguard/adapters/echov5
+
+go 1.26.0
+
+require (
+	github.com/labstack/echo/v5 v5.4.7
+	github.com/onceguard/onceguard/core v0.0.0-00010101000000-000000000000
+)
+
+replace github.com/onceguard/onceguard/core => ../../core

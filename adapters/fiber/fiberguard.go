@@ -1,0 +1,55 @@
+// Package fiberguard puts onceguard's guards in a Fiber v2 chain.
+package fiberguard
+
+import (
+	"context"
+	"errors"
+
+	"github.com/gofiber/fiber/v2"
+
+	"github.com/onceguard/onceguard/core/idempotency"
+	"github.com/onceguard/onceguard/core/ratelimit"
+	"github.com/onceguard/onceguard/core/web"
+)
+
+// IdempotencyOptions tunes [Idempotency].
+type IdempotencyOptions = web.IdempotencyOptions[*fiber.Ctx]
+
+// RateLimitOptions tunes [RateLimit].
+type RateLimitOptions = web.RateLimitOptions[*fiber.Ctx]
+
+// Idempotency runs the rest of the chain at most once per idempotency key, and
+// replays its answer to retries. Nil options mean the defaults, and bad ones panic.
+//
+// A [fiber.Error] whose status is stored is rendered here, and not returned.
+// Every other error goes up the chain unchanged. A streamed answer is not replayed.
+func Idempotency(guard *idempotency.Guard, opts *IdempotencyOptions) fiber.Handler {
+	rules := web.NewIdempotency(guard, opts)
+	return func(c *fiber.Ctx) error { return rules.Serve(c, &framework) }
+}
+
+// RateLimit refuses requests that are over the limit. Nil options mean the
+// defaults, and bad ones panic.
+func RateLimit(limiter *ratelimit.Limiter, opts *RateLimitOptions) fiber.Handler {
+	rules := web.NewRateLimit(limiter, opts)
+	return func(c *fiber.Ctx) error { return rules.Serve(c, &framework) }
+}
+
+var framework = web.Framework[*fiber.Ctx]{
+	Exchange: func(c *fiber.Ctx) web.Buffered {
+		req, resp := c.Request(), c.Response()
+		return web.Buffered{Conn: c.Context(), Request: req, RequestHeader: &req.Header, Response: resp, ResponseHeader: &resp.Header}
+	},
+	Next:       (*fiber.Ctx).Next,
+	Context:    (*fiber.Ctx).UserContext,
+	SetContext: (*fiber.Ctx).SetUserContext,
+	Render:     func(c *fiber.Ctx, err error) error { return c.App().ErrorHandler(c, err) },
+	Status: func(err error) int {
+		if fiberErr, ok := errors.AsType[*fiber.Error](err); ok {
+			return fiberErr.Code
+		}
+		return 0
+	},
+	// Both of the timeout package's wrappers return this very error.
+	CutOff: func(_ *fiber.Ctx, _ context.Context, err error) bool { return errors.Is(err, fiber.ErrRequestTimeout) },
+}

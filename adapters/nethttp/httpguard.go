@@ -1,0 +1,47 @@
+// Package httpguard puts onceguard's guards in front of net/http handlers, and
+// of routers built on them, such as chi.
+package httpguard
+
+import (
+	"net/http"
+
+	"github.com/onceguard/onceguard/core/idempotency"
+	"github.com/onceguard/onceguard/core/ratelimit"
+	"github.com/onceguard/onceguard/core/web"
+)
+
+// IdempotencyOptions tunes [Idempotency].
+type IdempotencyOptions = web.IdempotencyOptions[*http.Request]
+
+// RateLimitOptions tunes [RateLimit].
+type RateLimitOptions = web.RateLimitOptions[*http.Request]
+
+// Idempotency runs the handler at most once per idempotency key, and replays
+// its answer to retries. Nil options mean the defaults, and bad ones panic.
+func Idempotency(guard *idempotency.Guard, opts *IdempotencyOptions) func(http.Handler) http.Handler {
+	rules := web.NewIdempotency(guard, opts)
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if rec, answered := rules.Start(r, w, r, nil); rec != nil {
+				defer rec.Close()
+				next.ServeHTTP(rec, rec.Request())
+				_ = rec.End(web.Exit{}) // no error goes in, so none comes out
+			} else if !answered {
+				next.ServeHTTP(w, r)
+			}
+		})
+	}
+}
+
+// RateLimit refuses requests that are over the limit. Nil options mean the
+// defaults, and bad ones panic.
+func RateLimit(limiter *ratelimit.Limiter, opts *RateLimitOptions) func(http.Handler) http.Handler {
+	rules := web.NewRateLimit(limiter, opts)
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if rules.Admit(r, w, r) {
+				next.ServeHTTP(w, r)
+			}
+		})
+	}
+}

@@ -1,0 +1,184 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// DefaultTimeout is how long a call to a shared store may take, unless set otherwise.
+const DefaultTimeout = 2 * time.Second
+
+const (
+	maxQueued = 8192 // calls waiting for a lane, not counting urgent ones
+	maxAlone  = 8    // large calls on the wire
+)
+
+// BatchOptions tunes a [Batcher].
+type BatchOptions struct {
+	Timeout time.Duration // for a call, queueing included; zero means [DefaultTimeout]
+	Lanes   int           // batches on the wire at once; zero means 1
+	Size    int           // calls in a batch; zero means 128
+}
+
+// Batcher merges concurrent calls into one round trip. It sends at once when a
+// lane is free, and whatever queues meanwhile goes together, so a lone caller
+// waits for no timer. It has no goroutine while idle.
+//
+// A caller leaves when its context ends or the timeout passes, even if the
+// driver underneath heeds neither. Its call may still be sent.
+type Batcher[C any] struct {
+	send  func(context.Context, []C) error
+	opts  BatchOptions
+	alone chan struct{}
+
+	mu       sync.Mutex
+	queue    []*batch[C]
+	queued   int
+	senders  int
+	starting bool // a sender is on its way to the queue
+	lastSize int
+}
+
+type batch[C any] struct {
+	ctx   context.Context // ends when the batch is answered or times out
+	wake  context.CancelFunc
+	calls []C
+	err   error
+	done  atomic.Bool
+}
+
+// NewBatcher returns a batcher whose send writes each call's answer into the
+// call itself. An error from send fails the whole batch.
+func NewBatcher[C any](send func(ctx context.Context, calls []C) error, opts BatchOptions) *Batcher[C] {
+	opts.Timeout, opts.Lanes, opts.Size = cmp.Or(opts.Timeout, DefaultTimeout), cmp.Or(opts.Lanes, 1), cmp.Or(opts.Size, 128)
+	return &Batcher[C]{send: send, opts: opts, alone: make(chan struct{}, maxAlone)}
+}
+
+// Do sends call with its neighbours and overwrites it with the answered one. An
+// urgent call goes ahead of the queue, and is never refused with [ErrBusy].
+func (b *Batcher[C]) Do(ctx context.Context, call *C, urgent bool) error {
+	b.mu.Lock()
+	if !urgent && b.queued >= maxQueued {
+		b.mu.Unlock()
+		return ErrBusy
+	}
+	joined := b.join(urgent)
+	i := len(joined.calls)
+	joined.calls = append(joined.calls, *call)
+	b.queued++
+	b.startSender()
+	b.mu.Unlock()
+	return joined.wait(ctx, i, call)
+}
+
+// DoAlone is Do for a large call, which would hold up its neighbours.
+func (b *Batcher[C]) DoAlone(ctx context.Context, call *C) error {
+	own := b.newBatch(1)
+	own.calls = append(own.calls, *call)
+	select {
+	case b.alone <- struct{}{}:
+		go func() {
+			defer func() { <-b.alone }()
+			b.run(own)
+		}()
+	case <-own.ctx.Done():
+		return ErrBusy
+	case <-ctx.Done():
+		own.wake()
+		return ctx.Err()
+	}
+	return own.wait(ctx, 0, call)
+}
+
+// newBatch starts from a clean context: a caller's could carry a database
+// session, or be cancelled under its neighbours.
+func (b *Batcher[C]) newBatch(size int) *batch[C] {
+	ctx, wake := context.WithTimeout(context.Background(), b.opts.Timeout)
+	return &batch[C]{ctx: ctx, wake: wake, calls: make([]C, 0, size)}
+}
+
+// join returns the batch that a new call goes into.
+func (b *Batcher[C]) join(urgent bool) *batch[C] {
+	for len(b.queue) > 0 && b.queue[0].ctx.Err() != nil {
+		b.pop()
+	}
+	at := len(b.queue)
+	if urgent {
+		at = 0
+	}
+	if at := min(at, len(b.queue)-1); at >= 0 && len(b.queue[at].calls) < b.opts.Size {
+		return b.queue[at]
+	}
+	fresh := b.newBatch(b.lastSize)
+	b.queue = slices.Insert(b.queue, at, fresh)
+	return fresh
+}
+
+func (b *Batcher[C]) pop() *batch[C] {
+	first := b.queue[0]
+	b.queue = slices.Delete(b.queue, 0, 1)
+	b.queued -= len(first.calls)
+	return first
+}
+
+func (b *Batcher[C]) startSender() {
+	if !b.starting && b.senders < b.opts.Lanes {
+		b.starting = true
+		b.senders++
+		go b.sender(b.senders > 1 || b.lastSize > 1)
+	}
+}
+
+func (b *Batcher[C]) sender(crowded bool) {
+	for {
+		if crowded {
+			// Callers that are ready to run get to join the batch first.
+			runtime.Gosched()
+		}
+		b.mu.Lock()
+		b.starting = false
+		if len(b.queue) == 0 {
+			b.senders--
+			b.mu.Unlock()
+			return
+		}
+		next := b.pop()
+		b.lastSize = len(next.calls)
+		if len(b.queue) > 0 {
+			b.startSender()
+		}
+		b.mu.Unlock()
+		b.run(next)
+		crowded = len(next.calls) > 1
+	}
+}
+
+func (b *Batcher[C]) run(sent *batch[C]) {
+	defer sent.wake()
+	if sent.ctx.Err() == nil {
+		sent.err = b.send(sent.ctx, sent.calls)
+		sent.done.Store(sent.err == nil || sent.ctx.Err() == nil)
+	}
+}
+
+func (b *batch[C]) wait(ctx context.Context, i int, call *C) error {
+	if cancelled := ctx.Done(); cancelled == nil {
+		<-b.ctx.Done()
+	} else {
+		select {
+		case <-b.ctx.Done():
+		case <-cancelled:
+			return ctx.Err()
+		}
+	}
+	if !b.done.Load() {
+		return ErrTimeout
+	}
+	*call = b.calls[i]
+	return b.err
+}

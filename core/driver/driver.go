@@ -1,0 +1,37 @@
+// Package driver holds what stores share: the record and window formats, the
+// rules that change them, call batching, and the in-process store.
+//
+// It is for authors of stores. A store that can lock a key needs only
+// [Step.Apply] and [Windows.Apply]. One that can compare and swap a row writes
+// a [SwapFunc], and gets both guards, batched, from [Records] and [Counts].
+package driver
+
+import (
+	"encoding/hex"
+	"errors"
+)
+
+// FormatVersion is the first byte of every stored record and set of windows.
+const FormatVersion = 1
+
+// Errors that a store returns, or wraps, when it has certainly changed nothing.
+// They concern one call, so they do not count as an outage. After any other
+// error, the step may or may not have been applied.
+var (
+	// ErrFull means that the store has no room for the write.
+	ErrFull = errors.New("driver: the store is full")
+	// ErrUnreadable means that the stored bytes are damaged or of a later format.
+	ErrUnreadable = errors.New("driver: the stored record is unreadable")
+	// ErrBusy means that too many calls are waiting for the store.
+	ErrBusy = errors.New("driver: too many calls are waiting for the store")
+)
+
+// ErrTimeout means that the store did not answer in time.
+var ErrTimeout = errors.New("driver: the store did not answer in time")
+
+// Key names a record or a set of windows. It is a truncated SHA-256, so no
+// client's text reaches a store.
+type Key [16]byte
+
+// String returns the key in hexadecimal.
+func (k Key) String() string { return hex.EncodeToString(k[:]) }

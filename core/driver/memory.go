@@ -1,0 +1,135 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"hash/maphash"
+	"time"
+
+	"github.com/onceguard/onceguard/core/internal/table"
+)
+
+// MemoryOptions tunes a [Memory]. The zero value is ready to use.
+type MemoryOptions struct {
+	// MaxBytes caps what the store holds. When it is reached, new keys are
+	// refused and nothing is evicted. Zero or less means 1 GiB.
+	MaxBytes int64
+	// SweepEvery is how often expired entries are removed. It affects only
+	// memory use, never an answer. Zero or less means 30 seconds.
+	SweepEvery time.Duration
+	// Now replaces the monotonic clock, for tests.
+	Now func() time.Time
+}
+
+// Memory is a store for both guards that lives in one process. It needs no closing.
+type Memory struct {
+	now     func() int64
+	seeds   [2]maphash.Seed
+	records *table.Table[string]
+	windows *table.Table[Windows]
+	_       [64]byte // keeps the counter below off the cache line that every call reads
+	budget  table.Budget
+}
+
+// newKeyRoom is what a new key's windows are expected to need.
+const newKeyRoom = 128
+
+// NewMemory returns an empty store.
+func NewMemory(opts MemoryOptions) *Memory {
+	m := &Memory{now: table.Clock(), seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}
+	if opts.Now != nil {
+		m.now = func() int64 { return opts.Now().UnixNano() }
+	}
+	m.budget.Limit = cmp.Or(max(opts.MaxBytes, 0), 1<<30)
+	pace := cmp.Or(max(opts.SweepEvery, 0), 30*time.Second)
+	m.records = table.New(&m.budget, func(data *string) int { return len(*data) }, m.now, pace)
+	m.windows = table.New(&m.budget, (*Windows).size, m.now, pace)
+	return m
+}
+
+// Len counts the live idempotency keys and rate-limit keys.
+func (m *Memory) Len() int { return m.records.Live() + m.windows.Live() }
+
+// Apply applies an idempotency step.
+func (m *Memory) Apply(_ context.Context, step Step) (r Record, err error) {
+	for try := 0; ; try++ {
+		r = Record{}
+		if full, err := m.apply(&step, &r); !full {
+			return r, err
+		}
+		if !m.reclaim(try) {
+			return Record{}, ErrFull
+		}
+	}
+}
+
+func (m *Memory) apply(step *Step, r *Record) (full bool, err error) {
+	key := table.Key{binary.LittleEndian.Uint64(step.Key[:]), binary.LittleEndian.Uint64(step.Key[8:])}
+	shard := m.records.Lock(key)
+	defer shard.Unlock()
+	now := m.now()
+	var left time.Duration
+	e := shard.Find(key)
+	if e != nil && e.Expires() > now {
+		left = time.Duration(e.Expires() - now)
+		if err := r.decode(e.Value); err != nil {
+			return false, err
+		}
+	}
+	w := step.change(r, left)
+	if w.Data == "" {
+		return false, nil
+	}
+	if e == nil {
+		if e = shard.Add(key, len(w.Data)); e == nil {
+			return true, nil
+		}
+	} else if growth := len(w.Data) - len(e.Value); growth > Slack && !m.budget.Fits(growth) {
+		return true, nil
+	}
+	m.budget.Charge(len(w.Data) - len(e.Value))
+	e.Value = w.Data
+	shard.Expire(e, now+int64(w.TTL))
+	return false, nil
+}
+
+// Count applies a rate-limit hit.
+func (m *Memory) Count(_ context.Context, hit Hit) (Verdict, error) {
+	// 128 bits of secretly seeded hash name a key in a tenth of SHA-256's time.
+	key := table.Key{maphash.String(m.seeds[0], hit.Key) ^ hit.Limiter, maphash.String(m.seeds[1], hit.Key) + hit.Limiter}
+	for try := 0; ; try++ {
+		now := m.now()
+		shard := m.windows.Lock(key)
+		e := shard.Find(key)
+		if e == nil && hit.Op == Take {
+			e = shard.Add(key, newKeyRoom)
+		}
+		if e != nil {
+			before := e.Value.size()
+			v, changed := e.Value.Apply(&hit, now)
+			if changed {
+				m.budget.Charge(e.Value.size() - before)
+				shard.Expire(e, e.Value.Expires())
+			}
+			shard.Unlock()
+			return v, nil
+		}
+		shard.Unlock()
+		if hit.Op != Take {
+			v, _ := new(Windows).Apply(&hit, now)
+			return v, nil
+		}
+		if !m.reclaim(try) {
+			return Verdict{}, ErrFull
+		}
+	}
+}
+
+// reclaim frees some expired entries for a write that found no room, and
+// reports whether the write is worth another try.
+func (m *Memory) reclaim(try int) bool {
+	const maxSweeps = 8
+	now := m.now()
+	return try < maxSweeps && (m.records.Reclaim(now) || m.windows.Reclaim(now))
+}

@@ -1,0 +1,171 @@
+package driver
+
+import (
+	"slices"
+	"time"
+	"unsafe"
+)
+
+// resolution is the longest limit that keeps a full log, and the number of
+// parts that longer ones cut their limit and their window into.
+const resolution = 128
+
+// Windows holds one key's admissions, a queue for each length of window. The
+// zero value is empty.
+type Windows struct {
+	list   []window
+	latest int64 // the last admission: the key's time never runs back past it
+}
+
+// window is a ring of admissions, oldest first.
+type window struct {
+	span, total int64
+	head, n     int
+	ring        []admission
+}
+
+type admission struct{ at, count int64 }
+
+// Apply decides a hit at the given time, in Unix nanoseconds, and reports
+// whether it changed the windows.
+func (ws *Windows) Apply(h *Hit, now int64) (v Verdict, changed bool) {
+	now = max(now, ws.latest)
+	v.At = now
+	if h.Op == Reset {
+		changed, *ws = len(ws.list) > 0, Windows{}
+		return v, changed
+	}
+	cost := int64(h.Cost)
+	for i, rule := range h.Rules {
+		w, limit := ws.find(rule.Window), int64(rule.Limit)
+		if w == nil {
+			continue
+		}
+		if w.trim(now); w.total+cost <= limit {
+			continue
+		}
+		if wait := time.Duration(w.fallsTo(limit-cost) - now); wait > v.RetryAfter {
+			v.Rule, v.RetryAfter = i, wait
+			v.Remaining, v.ResetAt = w.standing(limit, now)
+		}
+	}
+	if v.RetryAfter > 0 {
+		return v, false
+	}
+	for i, rule := range h.Rules {
+		w, limit := ws.find(rule.Window), int64(rule.Limit)
+		if h.Op == Take {
+			if w == nil {
+				w = ws.open(rule.Window, now)
+			}
+			w.admit(now, cost, limit)
+			ws.latest = now
+		}
+		remaining, resetAt := w.standing(limit, now)
+		if i == 0 || remaining < v.Remaining || remaining == v.Remaining && resetAt > v.ResetAt {
+			v.Rule, v.Remaining, v.ResetAt = i, remaining, resetAt
+		}
+	}
+	return v, h.Op == Take
+}
+
+// Expires returns when the last admission leaves its window.
+func (ws *Windows) Expires() (at int64) {
+	for i := range ws.list {
+		at = max(at, ws.list[i].expires())
+	}
+	return at
+}
+
+func (ws *Windows) size() int {
+	size := cap(ws.list) * int(unsafe.Sizeof(window{}))
+	for i := range ws.list {
+		size += len(ws.list[i].ring) * int(unsafe.Sizeof(admission{}))
+	}
+	return size
+}
+
+func (ws *Windows) find(span time.Duration) *window {
+	for i := range ws.list {
+		if ws.list[i].span == int64(span) {
+			return &ws.list[i]
+		}
+	}
+	return nil
+}
+
+func (ws *Windows) open(span time.Duration, now int64) *window {
+	ws.list = slices.DeleteFunc(ws.list, func(w window) bool { return w.expires() <= now })
+	ws.list = append(ws.list, window{span: int64(span)})
+	return &ws.list[len(ws.list)-1]
+}
+
+func (w *window) entry(i int) *admission {
+	if i += w.head; i >= len(w.ring) {
+		i -= len(w.ring)
+	}
+	return &w.ring[i]
+}
+
+func (w *window) expires() int64 {
+	if w.n == 0 {
+		return 0
+	}
+	return w.entry(w.n-1).at + w.span
+}
+
+func (w *window) trim(now int64) {
+	for w.n > 0 && w.ring[w.head].at+w.span <= now {
+		w.total -= w.ring[w.head].count
+		w.n--
+		if w.head++; w.head == len(w.ring) {
+			w.head = 0
+		}
+	}
+}
+
+// fallsTo returns when the total, which is above target, will have fallen to it.
+func (w *window) fallsTo(target int64) int64 {
+	for i, total := 0, w.total; ; i++ {
+		e := w.entry(i)
+		if total -= e.count; total <= target || i == w.n-1 {
+			return e.at + w.span
+		}
+	}
+}
+
+func (w *window) standing(limit, now int64) (remaining int, resetAt int64) {
+	if w == nil || w.n == 0 {
+		return int(limit), now
+	}
+	return int(max(0, limit-w.total)), w.fallsTo(min(limit, w.total) - 1)
+}
+
+// admit merges into the newest entry where it may. That moves the entry's time
+// forward, so its slots free up a little late and never early.
+func (w *window) admit(now, cost, limit int64) {
+	w.total += cost
+	if w.n > 0 && limit > resolution {
+		// Whole microseconds, which is all that a server's script can count in.
+		last, part := w.entry(w.n-1), w.span/(1000*resolution)*1000
+		if last.count*resolution < limit && last.at >= now-now%part {
+			last.at, last.count = now, last.count+cost
+			return
+		}
+	}
+	if w.n == len(w.ring) {
+		w.grow()
+	}
+	w.n++
+	*w.entry(w.n - 1) = admission{now, cost}
+}
+
+func (w *window) grow() {
+	size := max(2, 2*w.n)
+	if w.n >= 2*resolution {
+		size = w.n + 16 // one limit needs only a few entries more
+	}
+	ring := make([]admission, size)
+	copy(ring[copy(ring, w.ring[w.head:]):], w.ring[:w.head])
+	w.ring, w.head = ring, 0
+}

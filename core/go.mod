@@ -1,0 +1,3 @@
+module github.com/onceguard/onceguard/core
+
+go 1.26.0

@@ -1,0 +1,92 @@
+package idempotency
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/onceguard/onceguard/core/driver"
+)
+
+const (
+	ticksPerLease = 6   // a run is renewed every second tick, and every tick after a failure
+	maxWorkers    = 128 // background calls in flight, of each kind
+)
+
+// keeper does a guard's background work: it renews leases, and retries final
+// writes. Each has one timer, which lapses when there is nothing to do.
+type keeper struct {
+	guard *Guard
+	registry
+	renewing atomic.Bool
+	retrying atomic.Bool
+	stopped  atomic.Bool
+	backlog  atomic.Int64 // bytes held for final writes
+}
+
+// upkeep is the part of a run that belongs to the keeper.
+type upkeep struct {
+	link
+	ticks     int // since its lease was last written
+	withdrawn bool
+	note      uint16
+	pending   atomic.Pointer[pendingWrite]
+}
+
+func (k *keeper) add(r *Run) {
+	k.insert(r)
+	k.keepRenewing()
+}
+
+func (k *keeper) keepRenewing() {
+	if !k.renewing.Load() && !k.renewing.Swap(true) {
+		time.AfterFunc(k.guard.cfg.Lease/ticksPerLease, k.renewAll)
+	}
+}
+
+func (k *keeper) renewAll() {
+	if k.stopped.Load() {
+		return
+	}
+	due := slices.DeleteFunc(k.all(), func(r *Run) bool {
+		r.ticks++
+		return r.ticks < 2 || r.withdrawn
+	})
+	k.each(due, k.renew)
+	k.renewing.Store(false)
+	if len(k.all()) > 0 {
+		k.keepRenewing()
+	}
+}
+
+func (k *keeper) renew(r *Run) {
+	step := r.step(driver.Renew)
+	held, err := k.guard.apply(context.Background(), &step, nil)
+	if err != nil {
+		return
+	}
+	r.ticks = 0
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.ended && (held.Token != step.Token || held.State != driver.Running) {
+		r.cancel(ErrClaimLost)
+		k.remove(r)
+	}
+}
+
+// each works through runs with enough concurrency for the store to batch the
+// calls, and skips what is left once the store is down.
+func (k *keeper) each(runs []*Run, work func(*Run)) {
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(len(runs), maxWorkers) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(runs)) && k.guard.breaker.Up(); i = next.Add(1) - 1 {
+				work(runs[i])
+			}
+		})
+	}
+	workers.Wait()
+}

@@ -1,0 +1,104 @@
+package web
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// unixPeer is the address of every peer that has no IP address.
+const unixPeer = "unix"
+
+// proxies is the set of peers whose word on a client's address is taken.
+type proxies struct {
+	networks []netip.Prefix
+	unix     bool
+}
+
+func (p *proxies) add(entry string) bool {
+	entry = strings.TrimSpace(entry)
+	if strings.EqualFold(entry, unixPeer) {
+		p.unix = true
+		return true
+	}
+	network, err := netip.ParsePrefix(entry)
+	if addr, bare := netip.ParseAddr(entry); bare == nil {
+		network, err = addr.WithZone("").Prefix(addr.BitLen())
+	}
+	if network.Addr().Is4In6() {
+		network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-96)
+	}
+	p.networks = append(p.networks, network)
+	return err == nil && network.IsValid()
+}
+
+func (p *proxies) trusts(addr netip.Addr) bool {
+	if !addr.IsValid() {
+		return p.unix
+	}
+	return slices.ContainsFunc(p.networks, func(network netip.Prefix) bool { return network.Contains(addr) })
+}
+
+// client walks a forwarding header from the right, and stops at the first hop
+// that is not trusted. All to the left of that is the client's own word. An
+// entry that is no address stops it at the proxy that passed it on.
+func (p *proxies) client(peer netip.Addr, lines []string) netip.Addr {
+	for _, list := range slices.Backward(lines) {
+		for list != "" {
+			if !p.trusts(peer) {
+				return peer
+			}
+			comma := strings.LastIndexByte(list, ',')
+			entry := trimSpace(list[comma+1:])
+			if list = list[:max(comma, 0)]; entry == "" {
+				continue
+			}
+			hop := parseAddress(forwardedFor(entry))
+			if !hop.IsValid() {
+				return peer
+			}
+			peer = hop
+		}
+	}
+	return peer
+}
+
+// forwardedFor takes the address out of an RFC 7239 element, and leaves any other entry alone.
+func forwardedFor(entry string) string {
+	for pair := range strings.SplitSeq(entry, ";") {
+		if name, value, ok := strings.Cut(pair, "="); ok && strings.EqualFold(trimSpace(name), "for") {
+			entry = trimSpace(value)
+			break
+		}
+	}
+	return strings.Trim(entry, `"`)
+}
+
+// parseAddress reads an IP address with or without brackets, port and zone.
+func parseAddress(text string) netip.Addr {
+	if inner, ok := strings.CutPrefix(text, "["); ok {
+		text, _, _ = strings.Cut(inner, "]")
+	} else if strings.Count(text, ":") == 1 {
+		text, _, _ = strings.Cut(text, ":")
+	}
+	addr, _ := netip.ParseAddr(text) // the zero Addr says that it failed
+	return addr.WithZone("").Unmap()
+}
+
+// appendAddress adds an address's key. IPv6 is grouped by /64, since one
+// subscriber holds at least that.
+func appendAddress(out []byte, addr netip.Addr) []byte {
+	switch {
+	case addr.Is4():
+		return addr.AppendTo(out)
+	case addr.Is6():
+		return netip.PrefixFrom(addr, 64).Masked().AppendTo(out)
+	}
+	return append(out, unixPeer...)
+}
+
+// looksLikeAddress reports whether appendAddress could have made key.
+func looksLikeAddress(key string) bool {
+	return key == unixPeer || strings.HasSuffix(key, "::/64") ||
+		strings.Count(key, ".") == 3 && parseAddress(key).Is4()
+}

@@ -1,0 +1,196 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+)
+
+// Buffered describes an exchange whose request and response are objects in
+// memory. fasthttp's types have these methods. Whatever they return is valid
+// only during the request, and whatever they are given is copied.
+type Buffered struct {
+	// Conn is a *fasthttp.RequestCtx.
+	Conn interface {
+		Method() []byte
+		RequestURI() []byte
+		RemoteAddr() net.Addr
+		TLSConnectionState() *tls.ConnectionState
+		Hijacked() bool
+		SetConnectionClose()
+		SetUserValue(key, value any)
+	}
+	// Request is a *fasthttp.Request.
+	Request interface {
+		Body() []byte
+		BodyStream() io.Reader
+		SetBodyStream(body io.Reader, size int)
+	}
+	// RequestHeader is a *fasthttp.RequestHeader.
+	RequestHeader interface {
+		Host() []byte
+		Peek(name string) []byte
+		VisitAll(visit func(name, value []byte))
+	}
+	// Response is a *fasthttp.Response.
+	Response interface {
+		StatusCode() int
+		SetStatusCode(status int)
+		Body() []byte
+		SetBodyString(body string)
+		IsBodyStream() bool
+	}
+	// ResponseHeader is a *fasthttp.ResponseHeader.
+	ResponseHeader interface {
+		Peek(name string) []byte
+		SetCanonical(name, value []byte)
+		Add(name, value string)
+		Del(name string)
+		VisitAll(visit func(name, value []byte))
+	}
+}
+
+// Framework is what the rules need of a framework on the buffered model.
+type Framework[C any] struct {
+	// Exchange describes c's request and response.
+	Exchange func(c C) Buffered
+	// Next calls the rest of the chain.
+	Next func(c C) error
+	// Context and SetContext reach the context that handlers pass on.
+	Context    func(c C) context.Context
+	SetContext func(c C, ctx context.Context)
+	// Status returns the status that err stands for, or 0.
+	Status func(err error) int
+	// Render writes err as the response.
+	Render func(c C, err error) error
+	// CutOff reports whether timeout middleware inside the guard answered for
+	// the handler, which may still be using c. It is not asked if the chain
+	// returned after the run's own deadline.
+	CutOff func(c C, run context.Context, err error) bool
+	// PreRefuses says that the server runs the chain for requests that it has
+	// refused, with their status set and no body.
+	PreRefuses bool
+}
+
+// bufferedSource reads a buffered exchange. It is pooled, with its visitors
+// bound once, so that a request allocates nothing to get at its headers.
+type bufferedSource struct {
+	Buffered
+	ctx      context.Context
+	streamed []byte // the body, if it came as a stream
+	quota    quota
+
+	fields []field // the request's, then the response's before and after the handler
+	copies []byte
+	buf    []byte
+	visit  func(name, value []byte)
+	copy   func(name, value []byte)
+}
+
+var bufferedSources = sync.Pool{New: func() any {
+	s := new(bufferedSource)
+	s.visit = func(name, value []byte) { s.fields = append(s.fields, field{borrow(name), borrow(value)}) }
+	s.copy = func(name, value []byte) {
+		at := len(s.copies)
+		s.copies = append(append(s.copies, name...), value...)
+		s.visit(s.copies[at:at+len(name)], s.copies[at+len(name):])
+	}
+	return s
+}}
+
+func newBufferedSource() *bufferedSource { return bufferedSources.Get().(*bufferedSource) }
+
+func (s *bufferedSource) release() {
+	s.ctx, s.streamed, s.fields, s.copies = nil, nil, s.fields[:0], s.copies[:0]
+	if cap(s.buf) > 1<<20 {
+		s.buf = nil
+	}
+	bufferedSources.Put(s)
+}
+
+// requestFields walks the headers, since a look-up by name misses repeated
+// lines, and those in another letter case on a server that keeps the case.
+func (s *bufferedSource) requestFields() []field {
+	s.RequestHeader.VisitAll(s.visit)
+	return s.fields
+}
+
+func (s *bufferedSource) responseFields(visit func(name, value []byte)) []field {
+	start := len(s.fields)
+	s.ResponseHeader.VisitAll(visit)
+	return s.fields[start:]
+}
+
+func (s *bufferedSource) context() context.Context { return s.ctx }
+
+func (s *bufferedSource) origin() (target, host string, state *tls.ConnectionState) {
+	return borrow(s.Conn.RequestURI()), borrow(s.RequestHeader.Host()), s.Conn.TLSConnectionState()
+}
+
+func (s *bufferedSource) body(limit int) ([]byte, *refusal) {
+	stream := s.Request.BodyStream()
+	if stream == nil {
+		if body := s.Request.Body(); len(body) <= limit {
+			return body, nil
+		}
+		return nil, tooLarge
+	}
+	body, err := readBody(stream, 0, limit)
+	if err == nil {
+		s.streamed = body
+		s.rewind()
+		return body, nil
+	}
+	s.Conn.SetConnectionClose() // the rest of the body must not be read as a request
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, tooLarge
+	}
+	return nil, unreadable
+}
+
+func (s *bufferedSource) rewind() {
+	if s.streamed != nil {
+		s.Request.SetBodyStream(bytes.NewReader(s.streamed), len(s.streamed))
+	}
+}
+
+func (s *bufferedSource) set(f field) { s.ResponseHeader.SetCanonical(lend(f.name), lend(f.value)) }
+
+// send is [answer.writeTo] for this model.
+func (s *bufferedSource) send(a answer, extra field) {
+	for rest := a.edits; rest != ""; {
+		var op byte
+		var f field
+		if op, f, rest = nextEdit(rest); op != editAdd && f.name != "Content-Type" || op == editDelete {
+			s.ResponseHeader.Del(f.name) // setting would replace only the first line
+		}
+		switch op {
+		case editSet:
+			s.set(f)
+		case editAdd:
+			s.ResponseHeader.Add(f.name, f.value)
+		}
+	}
+	if extra.name != "" {
+		s.set(extra)
+	}
+	s.Response.SetStatusCode(a.status)
+	s.Response.SetBodyString(a.body)
+}
+
+// discard takes back an answer that was not committed, with its headers.
+func (s *bufferedSource) discard(before []field) {
+	for _, f := range s.responseFields(s.copy) {
+		s.ResponseHeader.Del(f.name)
+	}
+	for _, f := range before {
+		s.ResponseHeader.Add(f.name, f.value)
+	}
+	s.Response.SetStatusCode(http.StatusInternalServerError)
+	s.Response.SetBodyString("")
+}

@@ -1,0 +1,159 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+)
+
+// httpSource reads a net/http request. Once it has the body, it is the body.
+type httpSource struct {
+	bytes.Reader
+	r    *http.Request
+	kept []byte // what earlier middleware kept of a body that it consumed
+	read []byte
+}
+
+func (*httpSource) Close() error { return nil }
+
+func (s *httpSource) context() context.Context { return s.r.Context() }
+
+// origin prefers the target as it was sent, which no StripPrefix has shortened.
+func (s *httpSource) origin() (target, host string, state *tls.ConnectionState) {
+	if target = s.r.RequestURI; target == "" {
+		target = s.r.URL.RequestURI()
+	}
+	return target, s.r.Host, s.r.TLS
+}
+
+func (s *httpSource) rewind() {
+	if s.read != nil {
+		s.Reset(s.read)
+		s.r.Body = s
+	}
+}
+
+func (s *httpSource) body(limit int) ([]byte, *refusal) {
+	r := s.r
+	if r.ContentLength > int64(limit) {
+		return nil, tooLarge
+	}
+	if r.Body == nil || r.Body == http.NoBody {
+		if r.ContentLength <= 0 {
+			return nil, nil
+		}
+		return s.salvage(limit)
+	}
+	body, err := readBody(r.Body, int(r.ContentLength), limit)
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, tooLarge
+	}
+	if errors.Is(err, http.ErrBodyReadAfterClose) {
+		return s.salvage(limit)
+	}
+	if err != nil {
+		return nil, unreadable
+	}
+	s.read = body
+	s.rewind()
+	if s.consumed() {
+		return s.salvage(limit)
+	}
+	return body, nil
+}
+
+// readBody sizes its buffer by the declared length, but believes only so much
+// of that at a time as has been backed by bytes.
+func readBody(src io.Reader, declared, limit int) ([]byte, error) {
+	if declared <= 0 {
+		declared = 512
+	}
+	buf := make([]byte, 0, min(declared, 64<<10)+1)
+	for {
+		n, err := src.Read(buf[len(buf):cap(buf)])
+		switch buf = buf[:len(buf)+n]; {
+		case len(buf) > limit:
+			return nil, &http.MaxBytesError{Limit: int64(limit)}
+		case err == io.EOF: //nolint:errorlint // Readers return it bare.
+			return buf, nil
+		case err != nil:
+			return nil, err
+		case len(buf) == cap(buf):
+			if len(buf) > declared {
+				declared = limit
+			}
+			buf = append(make([]byte, 0, min(declared, 8*len(buf))+1), buf...)
+		}
+	}
+}
+
+// consumed reports whether someone has read from the body before us.
+func (s *httpSource) consumed() bool {
+	r := s.r
+	if len(s.read) == 0 {
+		return r.ContentLength > 0 || r.ContentLength < 0 && r.Header.Get("Content-Type") != ""
+	}
+	if r.MultipartForm != nil {
+		return true // only what follows the last part is left
+	}
+	// Middleware that decompresses leaves the length behind, but not both headers.
+	return int64(len(s.read)) < r.ContentLength && r.Header.Get("Content-Length") != "" && r.Header.Get("Content-Encoding") == ""
+}
+
+// salvage rebuilds a consumed body from what was kept of it.
+func (s *httpSource) salvage(limit int) (body []byte, refused *refusal) {
+	switch form := s.r.MultipartForm; {
+	case s.kept != nil:
+		body = s.kept
+	case form != nil && len(form.Value)+len(form.File) > 0:
+		var err error
+		if body, err = encodeMultipart(form, s.r.Header.Get("Content-Type")); err != nil {
+			return nil, bodyConsumed
+		}
+	case len(s.r.PostForm) > 0:
+		body = []byte(s.r.PostForm.Encode())
+	default:
+		return nil, bodyConsumed
+	}
+	if len(body) > limit {
+		return nil, tooLarge
+	}
+	return body, nil
+}
+
+func encodeMultipart(form *multipart.Form, contentType string) ([]byte, error) {
+	_, params, err := mime.ParseMediaType(contentType)
+	var body bytes.Buffer
+	w := multipart.NewWriter(&body)
+	err = errors.Join(err, w.SetBoundary(params["boundary"]))
+	for name, values := range form.Value {
+		for _, value := range values {
+			err = errors.Join(err, w.WriteField(name, value))
+		}
+	}
+	for _, files := range form.File {
+		for _, file := range files {
+			err = errors.Join(err, copyFile(w, file))
+		}
+	}
+	err = errors.Join(err, w.Close())
+	return body.Bytes(), err
+}
+
+func copyFile(w *multipart.Writer, file *multipart.FileHeader) error {
+	part, err := w.CreatePart(file.Header)
+	if err != nil {
+		return err
+	}
+	content, err := file.Open()
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(part, content)
+	return errors.Join(err, content.Close())
+}

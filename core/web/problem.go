@@ -1,0 +1,114 @@
+package web
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// Problem is a refusal. It is sent as application/problem+json (RFC 9457), and
+// holds no text from the client or the store.
+type Problem struct {
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	// Code names the refusal for programs, such as "idempotency_key_reused".
+	Code   string `json:"code"`
+	Detail string `json:"detail"`
+	// Retryable says whether the same request can succeed later.
+	Retryable bool `json:"retryable"`
+	// OriginalStatus is that of an answer that cannot be replayed.
+	OriginalStatus int `json:"original_status,omitempty"`
+	// RetryAfter, if above zero, is sent in the Retry-After header.
+	RetryAfter time.Duration `json:"-"`
+}
+
+// Reply is a refusal in a service's own format.
+type Reply struct {
+	// Status replaces the problem's, if it is from 200 to 999.
+	Status      int
+	ContentType string
+	Body        []byte
+}
+
+// refusal is a problem, and the answer that it is sent as by default.
+type refusal struct {
+	Problem
+	answer answer
+}
+
+func (r *refusal) Error() string { return "web: " + r.Code }
+
+func newRefusal(status int, code string, retryable bool, detail string) *refusal {
+	p := Problem{Status: status, Code: code, Detail: detail, Retryable: retryable}
+	if retryable {
+		p.RetryAfter = time.Second
+	}
+	return p.refusal()
+}
+
+func (p Problem) refusal() *refusal {
+	p.Title = http.StatusText(p.Status)
+	body, _ := json.Marshal(p) // strings, numbers and booleans cannot fail
+	return &refusal{p, Reply{p.Status, "application/problem+json", append(body, '\n')}.answer()}
+}
+
+func (r Reply) answer() answer {
+	edits := appendEdit(nil, editSet, field{"Content-Type", cmp.Or(r.ContentType, "text/plain; charset=utf-8")})
+	edits = appendEdit(edits, editSet, field{"Cache-Control", "no-store"})
+	return answer{status: r.Status, edits: string(edits), body: string(r.Body)}
+}
+
+// render returns a refusal's answer, and its Retry-After header if it has one.
+func render[C any](c C, r *refusal, retryAfter time.Duration, custom func(C, Problem) Reply) (a answer, extra field) {
+	if retryAfter = cmp.Or(retryAfter, r.RetryAfter); retryAfter > 0 {
+		extra = field{"Retry-After", strconv.FormatInt(seconds(retryAfter), 10)}
+	}
+	if custom == nil {
+		return r.answer, extra
+	}
+	p := r.Problem
+	p.RetryAfter = retryAfter
+	reply := custom(c, p)
+	if reply.Status < 200 || reply.Status > 999 {
+		reply.Status = p.Status
+	}
+	return reply.answer(), extra
+}
+
+// seconds rounds up.
+func seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
+
+var (
+	keyMissing = newRefusal(http.StatusBadRequest, "idempotency_key_missing", false,
+		"This request needs an idempotency key.")
+	keyInvalid = newRefusal(http.StatusBadRequest, "idempotency_key_invalid", false,
+		"An idempotency key is one value of 1 to 255 bytes, bare or in balanced double quotes.")
+	keyReused = newRefusal(http.StatusConflict, "idempotency_key_reused", false,
+		"This idempotency key was used for a different request. Use a new key for a new request.")
+	callerChanged = newRefusal(http.StatusConflict, "caller_changed", false,
+		"This idempotency key was first sent with other credentials or to another host. Only its first caller can retry it.")
+	inProgress = newRefusal(http.StatusConflict, "request_in_progress", true,
+		"The first request with this idempotency key is still running. Retry with the same key.")
+	outcomeUnknown = newRefusal(http.StatusInternalServerError, "outcome_unknown", false,
+		"The first request with this idempotency key may or may not have taken effect. Check before you use a new key.")
+	notReplayable = newRefusal(http.StatusGone, "response_not_replayable", false,
+		"The first request with this idempotency key was carried out, but its response could not be kept. Do not send it again.")
+	tooLarge = newRefusal(http.StatusRequestEntityTooLarge, "request_too_large", false,
+		"The request body is larger than this service accepts with an idempotency key.")
+	unreadable = newRefusal(http.StatusBadRequest, "request_unreadable", true,
+		"The request body did not arrive whole. Nothing was done. Retry with the same key.")
+	bodyConsumed = newRefusal(http.StatusInternalServerError, "request_body_consumed", false,
+		"The server read the request body before checking its idempotency key. Nothing was done.")
+	storeUnavailable = newRefusal(http.StatusServiceUnavailable, "store_unavailable", true,
+		"The service cannot check this request just now. Nothing was done. Retry it unchanged.")
+	notCommitted = newRefusal(http.StatusServiceUnavailable, "not_committed", true,
+		"The request's transaction was not confirmed. Retry with the same key.")
+	rateLimited = newRefusal(http.StatusTooManyRequests, "rate_limited", true,
+		"Too many requests. Retry after the time in the Retry-After header.")
+	costTooHigh = newRefusal(http.StatusBadRequest, "cost_too_high", false,
+		"This request costs more than the whole rate limit allows. Split it into smaller ones.")
+	limitInvalid = newRefusal(http.StatusInternalServerError, "rate_limit_invalid", false,
+		"The server worked out an invalid rate limit for this request. Nothing was done.")
+)

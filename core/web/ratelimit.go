@@ -1,0 +1,217 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/onceguard/onceguard/core/ratelimit"
+)
+
+// RateLimitOptions tunes the rate-limit middleware. Nil options and zero fields
+// mean the defaults. C is the framework's context.
+type RateLimitOptions[C any] struct {
+	// TrustedProxies are the addresses and CIDR ranges, or "unix" for a Unix
+	// socket, whose forwarding header is believed. With none, the client is the
+	// socket's peer.
+	TrustedProxies []string
+	// ForwardedHeader names that header. Empty means "X-Forwarded-For".
+	ForwardedHeader string
+	// Key returns who is charged, given the client's address: an IPv4 address
+	// or an IPv6 /64. If it is nil or returns "", the address is charged.
+	Key func(c C, address string) string
+	// Cost returns how many units a request uses. Nil or zero means 1.
+	Cost func(C) int
+	// Rules returns a request's own rules, such as those of its plan, or nil
+	// for the limiter's.
+	Rules func(C) []ratelimit.Rule
+	// Skip returns true for a request that is not counted.
+	Skip func(C) bool
+	// Headers is [LegacyHeaders] by default.
+	Headers Headers
+	// Refuse puts refusals in the service's own format.
+	Refuse func(C, Problem) Reply
+}
+
+// RateLimit applies a limiter to HTTP requests.
+type RateLimit[C any] struct {
+	limiter *ratelimit.Limiter
+	opts    RateLimitOptions[C]
+	proxies proxies
+	proxied bool
+	warned  atomic.Bool
+	invalid sync.Once
+}
+
+// NewRateLimit returns the rules of one mounting. It panics on bad options.
+func NewRateLimit[C any](limiter *ratelimit.Limiter, opts *RateLimitOptions[C]) *RateLimit[C] {
+	m := &RateLimit[C]{limiter: limiter}
+	if opts != nil {
+		m.opts = *opts
+	}
+	m.proxied = len(m.opts.TrustedProxies) > 0
+	var w wiring
+	w.check(limiter != nil, "the limiter is nil")
+	for _, entry := range m.opts.TrustedProxies {
+		w.check(m.proxies.add(entry), "RateLimitOptions.TrustedProxies has %q, which is no address or CIDR range", entry)
+	}
+	w.check(m.proxied || m.opts.ForwardedHeader == "", "RateLimitOptions.ForwardedHeader needs TrustedProxies")
+	m.opts.ForwardedHeader = w.header("RateLimitOptions.ForwardedHeader", cmp.Or(m.opts.ForwardedHeader, "X-Forwarded-For"))
+	w.within("RateLimitOptions.Headers", int(m.opts.Headers), 0, int(NoHeaders))
+	w.done()
+	return m
+}
+
+// Admit charges a request on net/http's model. If it returns false, it has answered.
+func (m *RateLimit[C]) Admit(c C, w http.ResponseWriter, r *http.Request) bool {
+	if m.opts.Skip != nil && m.opts.Skip(c) {
+		return true
+	}
+	req := request{method: r.Method, header: r.Header}
+	// The server writes an IPv4 peer as its key, then a port.
+	address, port, _ := strings.Cut(r.RemoteAddr, ":")
+	if m.proxied || !strings.Contains(address, ".") || strings.Contains(port, ":") ||
+		!m.warned.Load() && r.Header[m.opts.ForwardedHeader] != nil {
+		address = m.address(&req, parseAddress(r.RemoteAddr))
+	}
+	var d ratelimit.Decision
+	refused := m.decide(r.Context(), c, &req, address, &d)
+	switch header := w.Header(); m.headers(&d) {
+	case LegacyHeaders:
+		if shown := header[headerRemaining]; len(shown) == 0 || tighter(&d, shown[0]) {
+			q := new(quota)
+			q.fill(&d)
+			for i, name := range &legacyHeaders {
+				header[name] = q.values[i : i+1 : i+1]
+			}
+		}
+	case IETFHeaders:
+		for _, f := range ietfFields(m.limiter.Name(), &d) {
+			header.Add(f.name, f.value)
+		}
+	case NoHeaders:
+	}
+	if refused != nil {
+		a, extra := render(c, refused, d.RetryAfter, m.opts.Refuse)
+		a.writeTo(w, extra)
+	}
+	return refused == nil
+}
+
+// Serve charges a request on the buffered model, and calls the rest of the
+// chain unless it refuses the request.
+func (m *RateLimit[C]) Serve(c C, fw *Framework[C]) error {
+	if m.opts.Skip != nil && m.opts.Skip(c) || m.admitBuffered(c, fw) {
+		return fw.Next(c)
+	}
+	return nil
+}
+
+func (m *RateLimit[C]) admitBuffered(c C, fw *Framework[C]) bool {
+	s := newBufferedSource()
+	defer s.release()
+	s.Buffered = fw.Exchange(c)
+	req := request{method: borrow(s.Conn.Method())}
+	if m.proxied || req.method == http.MethodOptions || !m.warned.Load() && s.RequestHeader.Peek(m.opts.ForwardedHeader) != nil {
+		req.fields = s.requestFields()
+	}
+	var peer netip.Addr
+	if tcp, ok := s.Conn.RemoteAddr().(*net.TCPAddr); ok {
+		peer, _ = netip.AddrFromSlice(tcp.IP)
+	} else {
+		peer = parseAddress(s.Conn.RemoteAddr().String())
+	}
+	var d ratelimit.Decision
+	refused := m.decide(fw.Context(c), c, &req, m.address(&req, peer.Unmap()), &d)
+	switch m.headers(&d) {
+	case LegacyHeaders:
+		if tighter(&d, borrow(s.ResponseHeader.Peek(headerRemaining))) {
+			s.quota.fill(&d)
+			for i, name := range &legacyHeaders {
+				s.set(field{name, s.quota.values[i]})
+			}
+		}
+	case IETFHeaders:
+		for _, f := range ietfFields(m.limiter.Name(), &d) {
+			s.ResponseHeader.Add(f.name, f.value)
+		}
+	case NoHeaders:
+	}
+	if refused != nil {
+		s.send(render(c, refused, d.RetryAfter, m.opts.Refuse))
+	}
+	return refused == nil
+}
+
+func (m *RateLimit[C]) headers(d *ratelimit.Decision) Headers {
+	if d.Limit == 0 || d.Shadow {
+		return NoHeaders
+	}
+	return m.opts.Headers
+}
+
+func (m *RateLimit[C]) address(r *request, peer netip.Addr) string {
+	var buf [2]string
+	if lines := r.values(m.opts.ForwardedHeader, buf[:0]); m.proxied {
+		peer = m.proxies.client(peer, lines)
+	} else if len(lines) > 0 && (peer.IsPrivate() || peer.IsLoopback() || !peer.IsValid()) && !m.warned.Swap(true) {
+		m.limiter.Logger().Warn("onceguard: a private peer forwards requests but no proxy is trusted, so all its "+
+			"clients share one limit: set RateLimitOptions.TrustedProxies", "peer", peer)
+	}
+	var text [48]byte
+	return string(appendAddress(text[:0], peer))
+}
+
+func (m *RateLimit[C]) decide(ctx context.Context, c C, r *request, address string, d *ratelimit.Decision) *refusal {
+	var err error
+	switch {
+	case r.method == http.MethodOptions && r.get("Origin") != "" && r.get("Access-Control-Request-Method") != "":
+		*d, err = m.limiter.Allow(ctx, "\x00preflight "+address)
+	case m.opts.Cost == nil && m.opts.Rules == nil:
+		*d, err = m.limiter.Allow(ctx, m.key(c, r, address))
+	default:
+		req := ratelimit.Request{Key: m.key(c, r, address)}
+		if m.opts.Cost != nil {
+			req.Cost = m.opts.Cost(c)
+		}
+		if m.opts.Rules != nil {
+			req.Rules = m.opts.Rules(c)
+		}
+		*d, err = m.limiter.Take(ctx, req)
+	}
+	switch {
+	case d.Allowed:
+		return nil
+	case err == nil:
+		return rateLimited
+	case errors.Is(err, ratelimit.ErrCostTooHigh):
+		return costTooHigh
+	case errors.Is(err, ratelimit.ErrStoreUnavailable) || ctx.Err() != nil:
+		return storeUnavailable
+	}
+	m.invalid.Do(func() { m.limiter.Logger().Error("onceguard: a Cost or Rules callback is wrong", "error", err) })
+	return limitInvalid
+}
+
+func (m *RateLimit[C]) key(c C, r *request, address string) string {
+	if m.opts.Key == nil {
+		return address
+	}
+	switch key := m.opts.Key(c, address); {
+	case key == "" || key == address:
+		return address
+	case key[0] == 0 || looksLikeAddress(key):
+		// Text from a client must not spend the quota of someone's address.
+		return "\x00key " + key
+	case r.header == nil:
+		return strings.Clone(key) // it may point into the server's buffers
+	default:
+		return key
+	}
+}
