@@ -19,13 +19,20 @@ import (
 // multipart form, the name starts with F for a file and V otherwise, and a
 // file's value starts with its file name and its media type.
 
+// A form with more fields or parts is hashed as it is, since sorting them would
+// take many times the body's memory. Go's own parsers accept far fewer.
+const (
+	maxFields = 100_000
+	maxParts  = 10_000
+)
+
 // form adds a URL-encoded form, or adds nothing and reports that it is malformed.
 func (h *hasher) form(data []byte) bool {
+	fields := bytes.Count(data, []byte("&")) + 1
 	// Servers disagree on whether a semicolon separates fields.
-	if bytes.IndexByte(data, ';') >= 0 {
+	if fields > maxFields || bytes.IndexByte(data, ';') >= 0 {
 		return false
 	}
-	fields := bytes.Count(data, []byte("&")) + 1
 	h.members = slices.Grow(h.members[:0], fields)
 	out := append(slices.Grow(h.out, len(data)+8*fields+2), '{')
 	for field := range bytes.SplitSeq(data, []byte("&")) {
@@ -96,7 +103,7 @@ func (h *hasher) multipart(contentType string, data []byte) bool {
 		if err == nil {
 			out, err = h.appendPart(out, part)
 		}
-		if err != nil {
+		if err != nil || len(h.members) > maxParts {
 			return false
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/http"
+	"reflect"
 )
 
 // httpSource reads a net/http request. Once it has the body, it is the body.
@@ -49,6 +50,7 @@ func (s *httpSource) body(limit int) ([]byte, *refusal) {
 		}
 		return s.salvage(limit)
 	}
+	untouched := r.ContentLength < 0 && isUnread(r.Body)
 	body, err := readBody(r.Body, int(r.ContentLength), limit)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, tooLarge
@@ -61,10 +63,22 @@ func (s *httpSource) body(limit int) ([]byte, *refusal) {
 	}
 	s.read = body
 	s.rewind()
-	if s.consumed() {
+	if s.consumed(untouched) {
 		return s.salvage(limit)
 	}
 	return body, nil
+}
+
+// isUnread reports whether body is net/http's own, and not yet at its end. No
+// exported call tells an empty chunked body from one that was consumed; where
+// this cannot either, the request is refused.
+func isUnread(body io.Reader) bool {
+	v := reflect.Indirect(reflect.ValueOf(body))
+	if v.Kind() != reflect.Struct || v.Type().PkgPath() != "net/http" {
+		return false
+	}
+	sawEOF := v.FieldByName("sawEOF")
+	return sawEOF.Kind() == reflect.Bool && !sawEOF.Bool()
 }
 
 // readBody sizes its buffer by the declared length, but believes only so much
@@ -93,10 +107,10 @@ func readBody(src io.Reader, declared, limit int) ([]byte, error) {
 }
 
 // consumed reports whether someone has read from the body before us.
-func (s *httpSource) consumed() bool {
+func (s *httpSource) consumed(untouched bool) bool {
 	r := s.r
 	if len(s.read) == 0 {
-		return r.ContentLength > 0 || r.ContentLength < 0 && r.Header.Get("Content-Type") != ""
+		return r.ContentLength > 0 || r.ContentLength < 0 && !untouched && r.Header.Get("Content-Type") != ""
 	}
 	if r.MultipartForm != nil {
 		return true // only what follows the last part is left

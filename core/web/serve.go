@@ -96,16 +96,25 @@ func (m *Idempotency[C]) conclude(c C, fw *Framework[C], s *bufferedSource, run 
 	result.Lost = s.Response.IsBodyStream() || s.Conn.Hijacked() || status < 200 || status > 999 ||
 		len(s.Response.Body()) > m.opts.MaxResponseBytes
 	if !result.Lost {
-		s.buf = appendHead(s.buf[:0], status, before, s.responseFields(s.visit))
-		if status != http.StatusNoContent && status != http.StatusNotModified {
-			s.buf = append(s.buf, s.Response.Body()...)
-		}
-		result.Data = s.buf
+		result.Data = s.snapshot(status, before)
 	}
 	if run.Finish(result) != nil {
 		m.abort(c, s, before)
 	}
 	return nil
+}
+
+// snapshot encodes the response as the server will send it.
+func (s *bufferedSource) snapshot(status int, before []field) []byte {
+	after, body := s.responseFields(s.visit), s.Response.Body()
+	if status == http.StatusNoContent || status == http.StatusNotModified {
+		body = nil
+	}
+	if len(body) == 0 {
+		after = slices.DeleteFunc(after, func(f field) bool { return f == field{"Content-Type", "text/plain; charset=utf-8"} })
+	}
+	s.buf = append(appendHead(s.buf[:0], status, before, after), body...)
+	return s.buf
 }
 
 func (m *Idempotency[C]) abort(c C, s *bufferedSource, before []field) {

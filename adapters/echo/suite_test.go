@@ -1,0 +1,61 @@
+package echoguard_test
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/labstack/echo/v4"
+	"github.com/labstack/echo/v4/middleware"
+
+	echoguard "github.com/onceguard/onceguard/adapters/echo"
+	"github.com/onceguard/onceguard/core/adaptertest"
+)
+
+func exchange(c echo.Context) *adaptertest.Exchange {
+	x := adaptertest.HTTP(c.Response(), c.Request())
+	x.Send = func(status int, body []byte) error { return c.Blob(status, "application/json", body) }
+	return x
+}
+
+func TestSuite(t *testing.T) {
+	adaptertest.Run(t, adaptertest.Adapter[echo.Context, echo.MiddlewareFunc]{
+		Idempotency: echoguard.Idempotency,
+		RateLimit:   echoguard.RateLimit,
+		Serve: func(l net.Listener, chain []echo.MiddlewareFunc, handler adaptertest.Handler) func() {
+			e := echo.New()
+			e.Logger.SetOutput(io.Discard)
+			e.Use(chain...)
+			e.Any("/*", func(c echo.Context) error { return handler(exchange(c)) })
+			return adaptertest.ServeHTTP(l, e)
+		},
+		Middleware: func(before func(*adaptertest.Exchange) bool) echo.MiddlewareFunc {
+			return func(next echo.HandlerFunc) echo.HandlerFunc {
+				return func(c echo.Context) error {
+					if !before(exchange(c)) {
+						return nil
+					}
+					return next(c)
+				}
+			}
+		},
+		Exchange:    exchange,
+		Recover:     middleware.Recover(),
+		Gzip:        middleware.Gzip(),
+		CORS:        middleware.CORS(),
+		Timeouts:    []func(time.Duration) echo.MiddlewareFunc{middleware.ContextTimeout},
+		StatusError: func(status int) error { return echo.NewHTTPError(status, "refused") },
+		Errors: func() echo.MiddlewareFunc {
+			return func(next echo.HandlerFunc) echo.HandlerFunc {
+				return func(c echo.Context) error {
+					if err := next(c); err != nil {
+						return c.String(http.StatusUnprocessableEntity, err.Error())
+					}
+					return nil
+				}
+			}
+		},
+	})
+}

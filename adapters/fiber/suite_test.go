@@ -1,0 +1,79 @@
+package fiberguard_test
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/gofiber/fiber/v2"
+	"github.com/gofiber/fiber/v2/middleware/compress"
+	"github.com/gofiber/fiber/v2/middleware/cors"
+	"github.com/gofiber/fiber/v2/middleware/recover"
+	"github.com/gofiber/fiber/v2/middleware/timeout"
+
+	fiberguard "github.com/onceguard/onceguard/adapters/fiber"
+	"github.com/onceguard/onceguard/core/adaptertest"
+)
+
+func exchange(c *fiber.Ctx) *adaptertest.Exchange {
+	return &adaptertest.Exchange{
+		Context: c.UserContext(), Own: c.Context(), Body: c.BodyRaw, AddHeader: c.Response().Header.Add,
+		Header: func(name string) string { return c.Get(name) },
+		Send: func(status int, body []byte) error {
+			c.Set("Content-Type", "application/json")
+			return c.Status(status).Send(body)
+		},
+		Stream: func(write func(io.Writer, func())) {
+			c.Response().SetBodyStreamWriter(func(w *bufio.Writer) { write(w, func() { _ = w.Flush() }) })
+		},
+	}
+}
+
+func run(t *testing.T, config fiber.Config) {
+	t.Helper()
+	config.BodyLimit, config.DisableStartupMessage = 8<<20, true
+	adaptertest.Run(t, adaptertest.Adapter[*fiber.Ctx, fiber.Handler]{
+		Idempotency: fiberguard.Idempotency,
+		RateLimit:   fiberguard.RateLimit,
+		Serve: func(l net.Listener, chain []fiber.Handler, handler adaptertest.Handler) func() {
+			app := fiber.New(config)
+			for _, middleware := range chain {
+				app.Use(middleware)
+			}
+			app.All("/*", func(c *fiber.Ctx) error { return handler(exchange(c)) })
+			go func() { _ = app.Listener(l) }()
+			return func() { _ = l.Close() }
+		},
+		Middleware: func(before func(*adaptertest.Exchange) bool) fiber.Handler {
+			return func(c *fiber.Ctx) error {
+				if !before(exchange(c)) {
+					return nil
+				}
+				return c.Next()
+			}
+		},
+		Exchange: exchange,
+		Recover:  recover.New(),
+		Gzip:     compress.New(),
+		CORS:     cors.New(),
+		Timeouts: []func(time.Duration) fiber.Handler{
+			func(d time.Duration) fiber.Handler { return timeout.NewWithContext((*fiber.Ctx).Next, d) },
+		},
+		StatusError: func(status int) error { return fiber.NewError(status, "refused") },
+		Errors: func() fiber.Handler {
+			return func(c *fiber.Ctx) error {
+				if err := c.Next(); err != nil {
+					return c.Status(http.StatusUnprocessableEntity).SendString(err.Error())
+				}
+				return nil
+			}
+		},
+	})
+}
+
+func TestSuite(t *testing.T) { run(t, fiber.Config{}) }
+
+func TestStreamedRequests(t *testing.T) { run(t, fiber.Config{StreamRequestBody: true}) }

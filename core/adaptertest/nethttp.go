@@ -1,0 +1,134 @@
+package adaptertest
+
+import (
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"sync/atomic"
+	"time"
+)
+
+// onHTTP reports whether the framework is built on net/http.
+func (r *rig[C, M]) onHTTP() bool {
+	var built atomic.Bool
+	r.rule("the model", func(r *rig[C, M]) {
+		r.serve(func(x *Exchange) error {
+			built.Store(x.Writer != nil)
+			return r.charge(x)
+		})
+		r.post().is(http.StatusCreated)
+	})
+	return built.Load()
+}
+
+// httpCases holds the faults that only net/http's writer and body allow.
+func httpCases[C, M any](r *rig[C, M]) {
+	if !r.onHTTP() {
+		return
+	}
+	consumedBodyCases(r)
+	r.rule("headers are fixed by the first write, but trailers are not", func(r *rig[C, M]) {
+		r.serve(func(x *Exchange) error {
+			x.AddHeader("Trailer", "Checksum")
+			defer x.AddHeader("Late", "yes")
+			defer x.AddHeader("Checksum", "abc")
+			return r.charge(HTTP(x.Writer, x.Request))
+		})
+		resp, err := r.open(r.t.Context())
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		if _, err := io.ReadAll(resp.Body); err != nil || resp.Trailer.Get("Checksum") != "abc" || resp.Header.Get("Late") != "" {
+			r.t.Errorf("got headers %v and trailers %v (error %v)", resp.Header, resp.Trailer, err)
+		}
+		r.post().is(http.StatusCreated).has("Late").has("Trailer")
+	})
+	r.rule("a sniffed or suppressed Content-Type stays so", func(r *rig[C, M]) {
+		r.serve(func(x *Exchange) error {
+			if x.Header("Suppress") != "" {
+				x.Writer.Header()["Content-Type"] = nil
+			}
+			_, err := io.WriteString(x.Writer, "<html>")
+			return err
+		})
+		r.isFinished(r.post().has("Content-Type", "text/html; charset=utf-8"))
+		first := r.post(key("L"), header("Suppress", "yes")).has("Content-Type")
+		r.post(key("L")).replays(first)
+	})
+	r.rule("a body shorter than its length never replays", func(r *rig[C, M]) {
+		r.serve(func(x *Exchange) error {
+			x.AddHeader("Content-Length", "1000")
+			return r.charge(HTTP(x.Writer, x.Request))
+		})
+		r.post()
+		r.isNotReplayable(http.StatusCreated)
+	})
+	r.rule("deadlines can be set", func(r *rig[C, M]) {
+		r.serve(func(x *Exchange) error {
+			if err := http.NewResponseController(x.Writer).SetWriteDeadline(time.Now().Add(patience)); err != nil {
+				return err
+			}
+			return r.charge(x)
+		})
+		r.post().is(http.StatusCreated)
+	})
+	r.rule("a proxied stream that its client left never replays", func(r *rig[C, M]) {
+		read := make(chan struct{}, 5)
+		upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { _ = lines(read)(HTTP(w, req)) }))
+		r.t.Cleanup(upstream.Close)
+		proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: upstream.Listener.Addr().String()})
+		proxy.ErrorLog = slog.NewLogLogger(quiet.Handler(), slog.LevelError)
+		r.serve(func(x *Exchange) error {
+			proxy.ServeHTTP(x.Writer, x.Request)
+			return nil
+		}, r.guard(nil), r.Recover)
+		r.readLines(2, read)
+		r.isSettledWithNoBody()
+	})
+	if r.HTTP2 {
+		return
+	}
+	r.rule("an empty chunked body is an empty body", func(r *rig[C, M]) {
+		r.serve(r.charge)
+		first := r.post(jsonBody("")).isFresh(http.StatusCreated)
+		r.post(chunked, func(req *http.Request) { req.Body = io.NopCloser(io.MultiReader()) }).replays(first)
+	})
+	r.rule("a hijacked connection finishes the key", func(r *rig[C, M]) {
+		r.serve(func(x *Exchange) error {
+			conn, _, err := http.NewResponseController(x.Writer).Hijack()
+			if err == nil {
+				defer conn.Close()
+				_, err = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi")
+			}
+			return err
+		})
+		r.post().says("hi")
+		r.ended()
+		r.isNotReplayable(http.StatusSwitchingProtocols)
+	})
+}
+
+func consumedBodyCases[C, M any](r *rig[C, M]) {
+	r.rule("a body that earlier middleware consumed is refused", func(r *rig[C, M]) {
+		r.serve(r.charge, r.Middleware(func(x *Exchange) bool { return len(x.Body()) > 0 }), r.guard(nil))
+		r.post().isProblem(http.StatusInternalServerError, "request_body_consumed", false)
+		r.post(chunked).isProblem(http.StatusInternalServerError, "request_body_consumed", false)
+		r.ran(0)
+	})
+	for name, bodies := range map[string][2]change{
+		"form":           {formBody("b=2&a=1"), formBody("b=2&a=2")},
+		"multipart form": {multipartBody("x", "a=1", "f:f.txt=1"), multipartBody("x", "a=1", "f:f.txt=2")},
+	} {
+		r.rule("a "+name+" that earlier middleware parsed counts as sent", func(r *rig[C, M]) {
+			parse := r.Middleware(func(x *Exchange) bool { return x.Header("Parse") == "" || x.Request.FormValue("a") != "" })
+			r.serve(r.charge, parse, r.guard(nil))
+			first := r.post(bodies[0], header("Parse", "yes")).isFresh(http.StatusCreated)
+			r.post(bodies[0]).replays(first)
+			r.post(bodies[1], header("Parse", "yes")).isReused()
+		})
+	}
+}

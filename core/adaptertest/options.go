@@ -1,0 +1,113 @@
+package adaptertest
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/onceguard/onceguard/core/fingerprint"
+	"github.com/onceguard/onceguard/core/web"
+)
+
+func (r *rig[C, M]) headerOf(name string) func(C) string {
+	return func(c C) string { return r.Exchange(c).Header(name) }
+}
+
+func callerCases[C, M any](r *rig[C, M]) {
+	changed := func(got *reply) {
+		got.t.Helper()
+		got.isProblem(http.StatusConflict, "caller_changed", false)
+	}
+	for _, name := range []string{"Authorization", "X-Api-Key", "Api-Key", "X-Auth-Token", "X-Access-Token", "Cookie"} {
+		r.rule("with no scope a key is bound to "+name, func(r *rig[C, M]) {
+			r.serve(r.charge)
+			first := r.post(header(name, "id=secret-a")).isFresh(http.StatusCreated)
+			changed(r.post(header(name, "id=secret-b")))
+			changed(r.post())
+			r.post(header(name, "id=secret-a")).replays(first)
+			r.ran(1)
+		})
+	}
+	r.rule("with no scope a key is bound to the host name", func(r *rig[C, M]) {
+		r.serve(r.charge)
+		first := r.post(host("a.test")).isFresh(http.StatusCreated)
+		changed(r.post(host("b.test")))
+		r.post(host("A.test:8443")).replays(first)
+	})
+	r.rule("the spelling of credentials does not matter", func(r *rig[C, M]) {
+		r.serve(r.charge)
+		first := r.post(header("Authorization", "Bearer a"), header("Cookie", "seen=1")).isFresh(http.StatusCreated)
+		r.post(header("Authorization", "bearer  a"), header("Cookie", "seen=2")).replays(first)
+		first = r.post(key("L"), header("Cookie", "a=1; b=2")).isFresh(http.StatusCreated)
+		r.post(key("L"), header("Cookie", "b=2;a=1")).replays(first)
+	})
+	r.rule("each scope has its own keys, whatever its credentials", func(r *rig[C, M]) {
+		r.serve(r.charge, r.guard(&web.IdempotencyOptions[C]{Scope: r.headerOf("Account")}))
+		first := r.post(header("Account", "a"), header("Authorization", "old")).isFresh(http.StatusCreated)
+		r.post(header("Account", "b")).isFresh(http.StatusCreated)
+		r.post(header("Account", "a"), header("Authorization", "new")).replays(first)
+		r.post(header("Authorization", "old")).isFresh(http.StatusCreated)
+		changed(r.post(header("Authorization", "new")))
+		r.ran(3)
+	})
+}
+
+func optionCases[C, M any](r *rig[C, M]) {
+	r.rule("Required, Methods and Skip", func(r *rig[C, M]) {
+		r.serve(r.charge, r.guard(&web.IdempotencyOptions[C]{
+			Required: true, Methods: []string{"post", "DELETE"},
+			Skip: func(c C) bool { return r.Exchange(c).Header("Skip") != "" },
+		}))
+		r.post(key()).isProblem(http.StatusBadRequest, "idempotency_key_missing", false)
+		r.post(key(), method(http.MethodPut)).is(http.StatusCreated)
+		first := r.post(method(http.MethodDelete)).isFresh(http.StatusCreated)
+		r.post(method(http.MethodDelete)).replays(first)
+		r.post(method(http.MethodDelete), header("Skip", "yes")).isFresh(http.StatusCreated)
+	})
+	r.rule("Header, ReplayHeader and ReusedStatus", func(r *rig[C, M]) {
+		r.serve(r.charge, r.guard(&web.IdempotencyOptions[C]{Header: "x-request-id", ReplayHeader: "replayed", ReusedStatus: 422}))
+		id := header("X-Request-Id", "1")
+		first := r.post(id).is(http.StatusCreated)
+		r.post(id).says(first.body).has("Replayed", "true").has("Idempotent-Replay")
+		r.post(id, jsonBody("{}")).isProblem(http.StatusUnprocessableEntity, "idempotency_key_reused", false)
+	})
+	r.rule("Key and Scope may read the body", func(r *rig[C, M]) {
+		word := func(c C) string {
+			word, _, _ := strings.Cut(string(r.Exchange(c).Body()), " ")
+			return word
+		}
+		echo := func(x *Exchange) error { return x.Send(http.StatusOK, x.Body()) }
+		r.serve(echo, r.guard(&web.IdempotencyOptions[C]{Key: word, Scope: word}))
+		first := r.post(jsonBody("evt_1 paid")).isFresh(http.StatusOK).says("evt_1 paid")
+		r.post(jsonBody("evt_1 paid"), key("L")).replays(first)
+		r.post(jsonBody("evt_1 void")).isReused()
+		r.post(jsonBody(" no key")).isFresh(http.StatusOK).says(" no key")
+		r.post(jsonBody(strings.Repeat("k", 256))).isProblem(http.StatusBadRequest, "idempotency_key_invalid", false)
+	})
+	r.rule("Fingerprint", func(r *rig[C, M]) {
+		r.serve(r.charge, r.guard(&web.IdempotencyOptions[C]{
+			Fingerprint: func(_ C, body []byte) fingerprint.Sum { return fingerprint.Bytes(body[:1]) },
+		}))
+		first := r.post(jsonBody("1 at noon")).isFresh(http.StatusCreated)
+		r.post(jsonBody("1 at one"), target("/a?try=2")).replays(first)
+		r.post(jsonBody("2 at noon")).isReused()
+		r.post(jsonBody("1 at noon"), target("/b")).isReused()
+	})
+	r.rule("Refuse", func(r *rig[C, M]) {
+		r.serve(r.charge, r.guard(&web.IdempotencyOptions[C]{Refuse: ownFormat[C]}))
+		r.store.off.Store(true)
+		r.post().is(http.StatusServiceUnavailable).says("<store_unavailable/>").has("Content-Type", "text/xml").has("Retry-After", "1")
+	})
+	r.rule("bad options panic at wiring", func(r *rig[C, M]) {
+		defer func() {
+			if text := fmt.Sprint(recover()); !strings.Contains(text, "ReusedStatus") || !strings.Contains(text, ".Header") {
+				r.t.Errorf("the panic does not name both bad fields: %s", text)
+			}
+		}()
+		r.guard(&web.IdempotencyOptions[C]{ReusedStatus: 200, Header: "a b"})
+	})
+}
+
+func ownFormat[C any](_ C, p web.Problem) web.Reply {
+	return web.Reply{ContentType: "text/xml", Body: []byte("<" + p.Code + "/>")}
+}

@@ -1,0 +1,14 @@
+package memstore_test
+
+import (
+	"testing"
+
+	"github.com/onceguard/onceguard/core/storetest"
+	memstore "github.com/onceguard/onceguard/stores/memory"
+)
+
+func TestSuites(t *testing.T) {
+	store := memstore.New(nil)
+	storetest.Idempotency(t, store)
+	storetest.RateLimit(t, store)
+}
