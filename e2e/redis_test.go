@@ -1,0 +1,101 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/onceguard/onceguard/core/idempotency"
+	"github.com/onceguard/onceguard/core/ratelimit"
+	"github.com/onceguard/onceguard/core/storetest"
+	"github.com/onceguard/onceguard/examples/payments/service"
+	"github.com/onceguard/onceguard/internal/testbed"
+	redisstore "github.com/onceguard/onceguard/stores/redis"
+)
+
+func TestRedisThatCouldLoseKeysServesOnlyALimiter(t *testing.T) {
+	evicting := testbed.StartRedis(t, "redis7", "--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru")
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": testbed.StartRedis(t, "redis7").Addr, "b": evicting.Addr}})
+	defer ring.Close()
+	for fix, client := range map[string]redis.UniversalClient{"noeviction": evicting.Client, "Cluster": ring} {
+		store, err := redisstore.New(t.Context(), client, nil)
+		testbed.Must(t, err)
+		storetest.RateLimit(t, store)
+		_, err = idempotency.New(idempotency.Config{Store: store})
+		if text := fmt.Sprint(err); !strings.Contains(text, fix) || !strings.Contains(text, "AcceptKeyLoss") {
+			t.Errorf("the refusal does not name the fix and the option: %v", err)
+		}
+		store, err = redisstore.New(t.Context(), client, &redisstore.Options{AcceptKeyLoss: true})
+		testbed.Must(t, err)
+		_, err = do(newGuard(t, idempotency.Config{Store: store}), "K", "first")
+		testbed.Must(t, err)
+	}
+}
+
+func TestRedisSurvivesAFlushOfScriptsAndARestart(t *testing.T) {
+	server := testbed.StartRedis(t, "redis7", "--appendonly", "yes", "--appendfsync", "always")
+	store := open(t, server.URL())
+	guard, limiter := newGuard(t, idempotency.Config{Store: store}), newLimiter(t, ratelimit.Config{Store: store, Limit: 9, Window: time.Hour})
+	for round, upset := range []func(){func() {}, func() { server.Client.ScriptFlush(t.Context()) }, func() { server.Kill(); server.Start() }} {
+		upset()
+		race(16, func(i int) {
+			got, err := do(guard, fmt.Sprint(i), fmt.Sprint(round))
+			if d, _ := limiter.Allow(t.Context(), fmt.Sprint(i)); got != "0" || d.Degraded || d.Remaining != 8-round {
+				t.Errorf("round %d got %q, %v and %+v", round, got, err, d)
+			}
+		})
+	}
+}
+
+func TestRedisLosesAReply(t *testing.T) {
+	server := testbed.StartRedis(t, "redis8")
+	proxy := testbed.StartProxy(t, server.Addr)
+	store := open(t, "redis://"+proxy.Addr+"?min_retry_backoff=200ms")
+	guard, limiter := newGuard(t, idempotency.Config{Store: store}), newLimiter(t, ratelimit.Config{Store: store, Limit: 9, Window: time.Hour})
+	loseOne := func() {
+		proxy.Fault("limit_data", `{"bytes":1}`)
+		time.AfterFunc(100*time.Millisecond, proxy.Mend)
+	}
+	_, _ = do(guard, "so that the scripts are loaded", "")
+	_, _ = limiter.Allow(t.Context(), "K")
+
+	loseOne()
+	if got, err := do(guard, "K", "ran"); got != "ran" {
+		t.Errorf("a claim that was sent twice gave %v", err)
+	}
+	loseOne()
+	lost, _ := limiter.Allow(t.Context(), "K")
+	time.Sleep(500 * time.Millisecond)
+	if next, _ := limiter.Allow(t.Context(), "K"); !lost.Degraded || next.Remaining != 6 {
+		t.Errorf("a hit must be sent once, but got %+v, then %+v", lost, next)
+	}
+}
+
+func TestRedisValuesOfAnotherKindFailAlone(t *testing.T) {
+	server := testbed.StartRedis(t, "redis8")
+	guard := newGuard(t, idempotency.Config{Store: open(t, server.URL())})
+	server.Client.LPush(t.Context(), "onceguard:i:"+guard.ID(idempotency.Call{Op: "charge", Key: "0"}).String(), "x")
+	race(64, func(i int) {
+		if _, err := do(guard, fmt.Sprint(i), "ran"); errors.Is(err, idempotency.ErrStoreUnavailable) != (i == 0) {
+			t.Errorf("key %d got %v", i, err)
+		}
+	})
+}
+
+func TestRedisClaimsWaitForReplicas(t *testing.T) {
+	_, clusterURL := testbed.StartRedisCluster(t)
+	for _, url := range []string{testbed.StartRedis(t, "redis8").URL(), clusterURL} {
+		client, err := service.RedisClient(url)
+		testbed.Must(t, err)
+		store, err := redisstore.New(t.Context(), client, &redisstore.Options{WaitReplicas: 1, Timeout: time.Second})
+		testbed.Must(t, err)
+		if _, err := do(newGuard(t, idempotency.Config{Store: store}), "K", "ran"); !strings.Contains(fmt.Sprint(err), "WaitReplicas") {
+			t.Errorf("with no replica, a claim gave %v", err)
+		}
+		testbed.Must(t, client.Close())
+	}
+}

@@ -1,0 +1,275 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/onceguard/onceguard/core/idempotency"
+	"github.com/onceguard/onceguard/core/ratelimit"
+	"github.com/onceguard/onceguard/examples/payments/service"
+	"github.com/onceguard/onceguard/internal/testbed"
+	pgstore "github.com/onceguard/onceguard/stores/postgres"
+)
+
+func openPostgres(t *testing.T, url string, sweepEvery time.Duration) *pgstore.Store {
+	t.Helper()
+	pool, err := pgxpool.New(t.Context(), url)
+	testbed.Must(t, err)
+	t.Cleanup(pool.Close)
+	store, err := pgstore.New(t.Context(), pool, &pgstore.Options{SweepEvery: sweepEvery})
+	testbed.Must(t, err)
+	t.Cleanup(store.Close)
+	return store
+}
+
+// bank is a database with a ledger that would gladly hold a key twice. A charge
+// named "bad" fails at commit, and one named "slow" takes a while to commit.
+type bank struct {
+	testbed.Postgres
+	t *testing.T
+}
+
+func newBank(t *testing.T) bank {
+	t.Helper()
+	b := bank{testbed.StartPostgres(t), t}
+	_, err := b.Pool.Exec(t.Context(), `CREATE TABLE ledger (key text, charge text);
+		CREATE FUNCTION at_commit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			IF NEW.charge = 'bad' THEN RAISE check_violation; END IF;
+			IF NEW.charge = 'slow' THEN PERFORM pg_sleep(0.6); END IF;
+			RETURN NULL;
+		END $$;
+		CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON ledger INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION at_commit()`)
+	testbed.Must(t, err)
+	return b
+}
+
+func post(ctx context.Context, tx pgx.Tx, key, charge string) error {
+	_, err := tx.Exec(ctx, "INSERT INTO ledger VALUES ($1, $2)", key, charge)
+	return err
+}
+
+func (b bank) ledger() map[string][]string {
+	rows, _ := b.Pool.Query(b.t.Context(), "SELECT key, charge FROM ledger")
+	ledger, key, charge := map[string][]string{}, "", ""
+	_, err := pgx.ForEachRow(rows, []any{&key, &charge}, func() error {
+		ledger[key] = append(ledger[key], charge)
+		return nil
+	})
+	testbed.Must(b.t, err)
+	return ledger
+}
+
+func (b bank) holds(key string, charges ...string) {
+	b.t.Helper()
+	if got := b.ledger()[key]; fmt.Sprint(got) != fmt.Sprint(charges) {
+		b.t.Errorf("the ledger has %v for %s, want %v", got, key, charges)
+	}
+}
+
+// charge posts through DoTx, and then calls after.
+func charge(guard *idempotency.Guard, key, id string, after func(context.Context) error) (string, error) {
+	got, _, err := pgstore.DoTx(context.Background(), guard, idempotency.Call{Op: "charge", Key: key}, func(ctx context.Context, tx pgx.Tx) (string, error) {
+		err := post(ctx, tx, key, id)
+		if err == nil && after != nil {
+			err = after(ctx)
+		}
+		return id, err
+	})
+	return got, err
+}
+
+func TestExactlyOnceThroughKills(t *testing.T) {
+	for name, effect := range map[string]effect{"HTTP": inTx, "DoTx": viaDoTx} {
+		t.Run(name, func(t *testing.T) {
+			b, kills := newBank(t), 20
+			if *long {
+				kills = 200
+			}
+			f := newFleet(t, node{Store: b.URL(), Effect: effect, Lease: 300 * time.Millisecond})
+			f.load(0, func() {
+				for range kills {
+					f.wait(50 * time.Millisecond)
+					f.killANode()
+				}
+			})
+			f.audit(b.ledger, allowance{})
+		})
+	}
+}
+
+func TestAFailedTransactionRunsAgainUnlessKept(t *testing.T) {
+	b := newBank(t)
+	guard := newGuard(t, idempotency.Config{Store: openPostgres(t, b.URL(), 0)})
+	_, _ = charge(guard, "timeout", "first", func(context.Context) error { return context.DeadlineExceeded })
+	if _, err := charge(guard, "commit", "bad", nil); !errors.Is(err, idempotency.ErrNotCommitted) {
+		t.Errorf("a failed commit gave %v", err)
+	}
+	_, _ = charge(guard, "kept", "first", func(ctx context.Context) error { return errors.Join(idempotency.Keep(ctx), errors.New("failed")) })
+	_, _ = charge(guard, "kept and done", "first", idempotency.Keep)
+	for key, want := range map[string][]string{"timeout": {"second"}, "commit": {"second"}, "kept": nil, "kept and done": {"first"}} {
+		_, _ = charge(guard, key, "second", nil)
+		b.holds(key, want...)
+	}
+}
+
+// apart returns a guard whose own connections go through one proxy, and whose
+// transactions go through another.
+func (b bank) apart(cfg idempotency.Config) (guard *idempotency.Guard, own, lent *testbed.Proxy) {
+	own, lent = testbed.StartProxy(b.t, b.Addr), testbed.StartProxy(b.t, b.Addr)
+	config, err := pgxpool.ParseConfig(testbed.PostgresURL(lent.Addr))
+	testbed.Must(b.t, err)
+	config.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if idempotency.FromContext(ctx) == nil {
+			addr = own.Addr
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	}
+	pool, err := pgxpool.NewWithConfig(b.t.Context(), config)
+	testbed.Must(b.t, err)
+	b.t.Cleanup(pool.Close)
+	store, err := pgstore.New(b.t.Context(), pool, nil)
+	testbed.Must(b.t, err)
+	b.t.Cleanup(store.Close)
+	cfg.Store = store
+	return newGuard(b.t, cfg), own, lent
+}
+
+func TestAStaleOwnerCannotCommit(t *testing.T) {
+	b := newBank(t)
+	other := newGuard(t, idempotency.Config{Store: openPostgres(t, b.URL(), 0), Wait: 10 * time.Second})
+	for key, keep := range map[string]bool{"taken over": false, "kept": true} {
+		stale, own, _ := b.apart(idempotency.Config{Lease: 300 * time.Millisecond})
+		_, err := charge(stale, key, "stale", func(ctx context.Context) error {
+			if keep {
+				testbed.Must(t, idempotency.Keep(ctx))
+			}
+			own.Fault("timeout", `{"timeout":0}`)
+			defer own.Mend()
+			if _, err := charge(other, key, "second", nil); errors.Is(err, idempotency.ErrOutcomeUnknown) != keep {
+				t.Errorf("%s: the other instance got %v", key, err)
+			}
+			return nil
+		})
+		if errors.Is(err, idempotency.ErrNotCommitted) == keep {
+			t.Errorf("%s: the first owner got %v", key, err)
+		}
+	}
+	b.holds("taken over", "second")
+	b.holds("kept", "stale")
+}
+
+func TestALostReplyToCommitIsSettled(t *testing.T) {
+	b := newBank(t)
+	guard, _, lent := b.apart(idempotency.Config{})
+	go testbed.Eventually(t, "the commit", func(ctx context.Context) error {
+		var pid int
+		err := b.Pool.QueryRow(ctx, "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'").Scan(&pid)
+		if err == nil {
+			lent.Fault("limit_data", `{"bytes":1}`)
+		}
+		return err
+	})
+	if got, err := charge(guard, "K", "slow", nil); got != "slow" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	if _, err := charge(guard, "L", "proof that replies were being lost", nil); err == nil {
+		t.Error("the fault never struck")
+	}
+	b.holds("K", "slow")
+}
+
+func TestABusyPoolStarvesNoLease(t *testing.T) {
+	b := newBank(t)
+	const lease = 400 * time.Millisecond
+	guard := newGuard(t, idempotency.Config{Store: openPostgres(t, b.URL()+"&pool_max_conns=1", 0), Lease: lease})
+	other := newGuard(t, idempotency.Config{Store: openPostgres(t, b.URL(), 0)})
+	race(3, func(i int) {
+		key := fmt.Sprint(i)
+		if _, err := charge(guard, key, "first", func(ctx context.Context) error {
+			time.Sleep(2 * lease)
+			if _, err := charge(other, key, "second", nil); !errors.Is(err, idempotency.ErrInProgress) {
+				t.Errorf("a duplicate got %v", err)
+			}
+			return idempotency.Keep(ctx)
+		}); err != nil {
+			t.Error(err)
+		}
+	})
+	b.holds("2", "first")
+}
+
+func TestEveryAdapterCommitsBeforeItAnswers(t *testing.T) {
+	b := newBank(t)
+	store := openPostgres(t, b.URL(), 0)
+	routes := service.Routes{
+		Guard: newGuard(t, idempotency.Config{Store: store}), Metrics: http.NotFoundHandler(),
+		Limiter: newLimiter(t, ratelimit.Config{Store: store, Limit: 1000, Window: time.Hour}),
+	}
+	for i, framework := range service.Frameworks() {
+		script := make(chan func(context.Context, pgx.Tx) int, 1)
+		routes.Transactional = i%2 == 0
+		routes.Charge = func(ctx context.Context, _ string, _ []byte) (int, []byte) {
+			tx, err := pgstore.Tx(ctx)
+			if err != nil {
+				return http.StatusTeapot, []byte(err.Error())
+			}
+			return (<-script)(ctx, tx), []byte("the handler's answer")
+		}
+		server, err := service.New(framework, routes)
+		testbed.Must(t, err)
+		l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+		testbed.Must(t, err)
+		go func() { _ = server.Serve(l) }()
+		for _, c := range []struct {
+			key, charge  string
+			rollBack     bool
+			status, want int
+			ledger       []string
+		}{
+			{"a", "bad", false, 201, 503, nil},
+			{"a", "failed", false, 500, 500, nil},
+			{"a", "timed out", false, 504, 504, nil},
+			{"a", "taken back", true, 201, 503, nil},
+			{"a", "good", false, 201, 201, []string{"good"}},
+			{"b", "declined", false, 402, 402, []string{"declined"}},
+			{"c", "refused", true, 409, 409, nil},
+		} {
+			key := framework + c.key
+			script <- func(ctx context.Context, tx pgx.Tx) int {
+				if _ = post(ctx, tx, key, c.charge); c.rollBack {
+					_ = tx.Rollback(ctx)
+				}
+				return c.status
+			}
+			send := func() testbed.Reply {
+				return testbed.Send(http.MethodPost, "http://"+l.Addr().String()+"/charge", "{}", "Idempotency-Key", key)
+			}
+			got := send()
+			if got.Status != c.want || got.Replayed() || c.want == 503 && got.Code() != "not_committed" || c.want < 500 && !send().Replayed() {
+				t.Fatalf("%s: %+v got %+v", framework, c, got)
+			}
+			b.holds(key, c.ledger...)
+		}
+		testbed.Must(t, server.Shutdown(t.Context()))
+	}
+}
+
+func TestTheSchemaSuitsAMigrationTool(t *testing.T) {
+	db := testbed.StartPostgres(t)
+	schema, err := pgstore.Schema(nil)
+	testbed.Must(t, err)
+	_, err = db.Pool.Exec(t.Context(), schema+`CREATE ROLE app; REVOKE CREATE ON SCHEMA public FROM public;
+		GRANT SELECT, INSERT, UPDATE, DELETE ON onceguard_keys, onceguard_windows TO app`)
+	testbed.Must(t, err)
+	if got, err := do(newGuard(t, idempotency.Config{Store: openPostgres(t, db.URL()+"&role=app", 0)}), "K", "ran"); got != "ran" {
+		t.Errorf("with no right to create, a call gave %v", err)
+	}
+}

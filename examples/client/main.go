@@ -1,0 +1,63 @@
+// Client charges the payments demo, keeping one key across all its retries.
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+)
+
+func newClient() *retryablehttp.Client {
+	client := retryablehttp.NewClient()
+	client.RetryMax, client.RetryWaitMin, client.Logger = 8, 100*time.Millisecond, nil
+	client.HTTPClient.Timeout = 10 * time.Second
+	client.CheckRetry = func(ctx context.Context, resp *http.Response, err error) (bool, error) {
+		if err != nil || resp.Header.Get("Content-Type") != "application/problem+json" {
+			return retryablehttp.DefaultRetryPolicy(ctx, resp, err)
+		}
+		// The status alone would mislead: a 409 can be worth a retry, and a 500 not.
+		body, err := io.ReadAll(resp.Body)
+		_ = resp.Body.Close()
+		resp.Body = io.NopCloser(bytes.NewReader(body))
+		var problem struct{ Retryable bool }
+		return err != nil || json.Unmarshal(body, &problem) == nil && problem.Retryable, nil
+	}
+	return client
+}
+
+// charge takes its key from the caller, who saves it with the order before the
+// first attempt, so that it also survives a restart of this program.
+func charge(ctx context.Context, client *retryablehttp.Client, url, key string, amount int) (string, error) {
+	req, err := retryablehttp.NewRequestWithContext(ctx, http.MethodPost, url, fmt.Appendf(nil, `{"amount":%d}`, amount))
+	if err != nil {
+		return "", err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Idempotency-Key", key)
+	resp, err := client.Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	var answer struct{ ChargeID, Code string }
+	if err := json.NewDecoder(resp.Body).Decode(&answer); err != nil || resp.StatusCode != http.StatusCreated {
+		return "", fmt.Errorf("the charge got %s %s", resp.Status, answer.Code)
+	}
+	return answer.ChargeID, nil
+}
+
+func main() {
+	id, err := charge(context.Background(), newClient(), "http://localhost:3000/charge", rand.Text(), 500)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(id)
+}

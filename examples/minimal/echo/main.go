@@ -1,0 +1,33 @@
+// This is the least that puts both guards on Echo v4.
+package main
+
+import (
+	"crypto/rand"
+	"log"
+	"net/http"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	echoguard "github.com/onceguard/onceguard/adapters/echo"
+	"github.com/onceguard/onceguard/core/idempotency"
+	"github.com/onceguard/onceguard/core/ratelimit"
+	memstore "github.com/onceguard/onceguard/stores/memory"
+)
+
+func main() {
+	store := memstore.New(nil)
+	guard, err := idempotency.New(idempotency.Config{Store: store})
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter, err := ratelimit.New(ratelimit.Config{Store: store, Name: "api", Limit: 100, Window: 15 * time.Minute})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	e := echo.New()
+	e.Use(echoguard.RateLimit(limiter, nil), echoguard.Idempotency(guard, nil))
+	e.POST("/charge", func(c echo.Context) error { return c.String(http.StatusCreated, rand.Text()) })
+	log.Fatal(e.Start("localhost:3000"))
+}

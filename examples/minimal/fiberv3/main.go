@@ -1,0 +1,33 @@
+// This is the least that puts both guards on Fiber v3.
+package main
+
+import (
+	"crypto/rand"
+	"log"
+	"net/http"
+	"time"
+
+	"github.com/gofiber/fiber/v3"
+
+	fiberguard "github.com/onceguard/onceguard/adapters/fiberv3"
+	"github.com/onceguard/onceguard/core/idempotency"
+	"github.com/onceguard/onceguard/core/ratelimit"
+	memstore "github.com/onceguard/onceguard/stores/memory"
+)
+
+func main() {
+	store := memstore.New(nil)
+	guard, err := idempotency.New(idempotency.Config{Store: store})
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter, err := ratelimit.New(ratelimit.Config{Store: store, Name: "api", Limit: 100, Window: 15 * time.Minute})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	app := fiber.New()
+	app.Use(fiberguard.RateLimit(limiter, nil), fiberguard.Idempotency(guard, nil))
+	app.Post("/charge", func(c fiber.Ctx) error { return c.Status(http.StatusCreated).SendString(rand.Text()) })
+	log.Fatal(app.Listen("localhost:3000"))
+}

@@ -1,0 +1,73 @@
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Postgres is a PostgreSQL server or a PgBouncer, with a pool of connections to it.
+type Postgres struct {
+	*Server
+	Pool *pgxpool.Pool
+}
+
+// PostgresURL returns the URL of the test database at addr.
+func PostgresURL(addr string) string {
+	return "postgres://postgres@" + addr + "/postgres?sslmode=disable"
+}
+
+// URL returns the server's URL.
+func (p Postgres) URL() string { return PostgresURL(p.Addr) }
+
+func newPostgres(t T) Postgres {
+	t.Helper()
+	s := NewServer(t)
+	if os.Geteuid() == 0 { // which neither program allows
+		const nobody = 65534
+		s.user = &syscall.Credential{Uid: nobody, Gid: nobody}
+		Must(t, os.Chown(s.Dir, nobody, nobody))
+	}
+	s.ready = func(ctx context.Context) error {
+		conn, err := pgx.Connect(ctx, PostgresURL(s.Addr))
+		if err != nil {
+			return err
+		}
+		return conn.Close(ctx)
+	}
+	pool, err := pgxpool.New(context.Background(), PostgresURL(s.Addr))
+	Must(t, err)
+	t.Cleanup(pool.Close)
+	return Postgres{s, pool}
+}
+
+// StartPostgres starts a server.
+func StartPostgres(t T) Postgres {
+	t.Helper()
+	program, p := Program(t, "postgres"), newPostgres(t)
+	data := filepath.Join(p.Dir, "data")
+	initdb := p.command(filepath.Join(filepath.Dir(program), "initdb"), "-D", data, "-U", "postgres", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
+	if output, err := initdb.CombinedOutput(); err != nil {
+		t.Fatalf("initdb: %v\n%s", err, output)
+	}
+	p.stop = syscall.SIGQUIT // a crash that takes the backends with it
+	p.Start(program, "-D", data, "-h", "127.0.0.1", "-p", p.Port(), "-k", "", "-N", "300")
+	return p
+}
+
+// StartPgBouncer starts a pooler in transaction mode in front of a server.
+func StartPgBouncer(t T, behind Postgres) Postgres {
+	t.Helper()
+	program, p := Program(t, "pgbouncer"), newPostgres(t)
+	config := filepath.Join(p.Dir, "pgbouncer.ini")
+	Must(t, os.WriteFile(config, fmt.Appendf(nil, "[databases]\npostgres = host=127.0.0.1 port=%s user=postgres\n[pgbouncer]\n"+
+		"listen_addr = 127.0.0.1\nlisten_port = %s\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 6\n",
+		behind.Port(), p.Port()), 0o644)) //nolint:gosec // Another user must read it.
+	p.Start(program, config)
+	return p
+}

@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Links the programs that the tests need into one folder, taking them from PATH
+# and installing those that are missing: from conda-forge with micromamba, mamba
+# or conda, or from Debian when run as root.
+#
+#   scripts/tools.sh install [name...]   with no names, every server
+#   scripts/tools.sh report              says which servers are missing; fails in CI
+#   scripts/tools.sh bin                 prints the folder
+set -euo pipefail
+
+tools=${ONCEGUARD_TOOLS:-$HOME/.cache/onceguard}
+servers=(redis7 redis8 valkey-server mongod postgres pgbouncer)
+
+# describe sets a tool's program, a pattern for its --version, and its packages.
+describe() {
+  program=$1 version=. conda='' debian=''
+  case $1 in
+    redis7) program=redis-server version='^Redis.* v=7' conda=redis-server=7 ;;
+    redis8) program=redis-server version='^Redis.* v=8' conda=redis-server=8 ;;
+    valkey-server) conda=valkey-server ;;
+    mongod) conda=mongodb ;;
+    # Root runs it as another user, who cannot reach a copy in root's home.
+    postgres) debian=postgresql; [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || conda=postgresql ;;
+    pgbouncer) debian=pgbouncer ;;
+    wrk) conda=wrk debian=wrk ;;
+    golangci-lint) version='go1\.(2[6-9]|[3-9])' conda=golangci-lint=2.12 ;;
+    *) echo "unknown tool $1" >&2; exit 2 ;;
+  esac
+}
+
+link() {
+  local path
+  for path in "$(command -v "$program" || true)" "$tools/$1/bin/$program" /usr/sbin/"$program" /usr/lib/postgresql/*/bin/"$program"; do
+    if [ -x "$path" ] && [[ $("$path" --version 2>&1 || true) =~ $version ]]; then
+      ln -sf "$(realpath "$path")" "$tools/bin/$1"
+      return
+    fi
+  done
+  return 1
+}
+
+fetch() {
+  local manager
+  manager=$(command -v micromamba mamba conda | head -n 1) || true
+  if [ -n "$conda" ] && [ -n "$manager" ]; then
+    "$manager" create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "$conda"
+  elif [ -n "$debian" ] && [ "$(id -u)" = 0 ]; then
+    apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes "$debian"
+  else
+    return 1
+  fi
+}
+
+case ${1:-} in
+  install)
+    shift
+    [ $# -gt 0 ] || set -- "${servers[@]}"
+    mkdir -p "$tools/bin"
+    for name; do
+      describe "$name"
+      [ -x "$tools/bin/$name" ] || link "$name" || { echo "Installing $name"; fetch "$name" >/dev/null && link "$name"; } ||
+        echo "Could not install $name" >&2
+    done
+    ;;
+  report)
+    status=0
+    for name in "${servers[@]}"; do
+      [ ! -x "$tools/bin/$name" ] || continue
+      describe "$name"
+      how=${conda:+"install micromamba, which fetches $conda"}
+      echo "SKIPPED the tests on $name: ${how:-"install the package $debian"}, and run this again."
+      [ -z "${CI:-}" ] || status=1
+    done
+    exit $status
+    ;;
+  bin) echo "$tools/bin" ;;
+  *) sed -n '2,8s/^# \{0,1\}//p' "$0" >&2; exit 2 ;;
+esac

@@ -1,0 +1,112 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/onceguard/onceguard/core/driver"
+	"github.com/onceguard/onceguard/core/idempotency"
+)
+
+// DoTx is [idempotency.Do] for a function whose effects are writes to the
+// guard's own database. They commit together with the key's result, or not at
+// all, so a run that crashes, times out or fails is simply run again. Call
+// [idempotency.Keep] before any other effect.
+//
+// If the commit is not confirmed, DoTx returns [idempotency.ErrNotCommitted].
+func DoTx[T any](
+	ctx context.Context, guard *idempotency.Guard, call idempotency.Call, fn func(ctx context.Context, tx pgx.Tx) (T, error),
+) (result T, replayed bool, err error) {
+	call.Transactional = true
+	return idempotency.Do(ctx, guard, call, func(ctx context.Context) (none T, _ error) {
+		tx, err := Tx(ctx)
+		if err != nil {
+			return none, err
+		}
+		return fn(ctx, tx)
+	})
+}
+
+// Tx returns the transaction of the run that ctx belongs to, beginning it on
+// the first call. It commits with the handler's stored answer, before that is
+// sent, and rolls back if the handler fails. Do not commit it, or defer its
+// rollback. A handler may roll it back and then answer with a 4xx.
+//
+// From the call on, a run that crashes is run again. To extend that back to the
+// claim itself, set Transactional in the middleware's options.
+func Tx(ctx context.Context) (pgx.Tx, error) {
+	run := idempotency.FromContext(ctx)
+	if run == nil {
+		return nil, errors.New("pgstore: the context holds no idempotency key: set Transactional in the middleware's options")
+	}
+	tx, err := run.Tx(func(store idempotency.Store) (driver.Tx, error) {
+		own, ok := store.(interface {
+			begin(ctx context.Context) (driver.Tx, error)
+		})
+		if !ok {
+			return nil, fmt.Errorf("pgstore: the guard's store is a %T, not a *pgstore.Store", store)
+		}
+		return own.begin(run)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return lentTx{tx.(*runTx).tx}, nil
+}
+
+// lentTx is a run's view of its transaction.
+type lentTx struct{ pgx.Tx }
+
+func (lentTx) Commit(context.Context) error {
+	return errors.New("pgstore: the guard commits this transaction, together with the run's result")
+}
+
+// runTx is the guard's view.
+type runTx struct {
+	keys *table
+	conn *pgxpool.Conn
+	tx   pgx.Tx
+}
+
+func (s *Store) begin(ctx context.Context) (driver.Tx, error) {
+	conn, err := s.lent.Acquire(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("pgstore: beginning a transaction: %w", err)
+	}
+	// Under a higher level, a renewal of the lease would fail the commit.
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if err != nil {
+		conn.Release()
+		return nil, fmt.Errorf("pgstore: beginning a transaction: %w", err)
+	}
+	return &runTx{keys: s.keys, conn: conn, tx: tx}, nil
+}
+
+func (t *runTx) Commit(ctx context.Context, finish driver.Step) error {
+	defer t.Rollback(ctx)
+	if t.conn.Conn().PgConn().TxStatus() != 'T' {
+		return driver.ErrRolledBack
+	}
+	record, err := finish.Through(ctx, func(ctx context.Context, swaps []driver.Swap) error { return t.keys.swap(ctx, t.tx, swaps) })
+	if err != nil {
+		return err
+	}
+	if record.State != driver.Finished || record.Token != finish.Token {
+		return idempotency.ErrClaimLost
+	}
+	return t.tx.Commit(ctx)
+}
+
+// Rollback cannot leave the transaction open: if it fails, pgx closes the connection.
+func (t *runTx) Rollback(ctx context.Context) {
+	_ = t.tx.Rollback(ctx)
+	t.conn.Release()
+}
+
+// Sever closes the socket, which is the only part of a connection that is safe
+// to touch while another goroutine uses it.
+func (t *runTx) Sever() { _ = t.conn.Hijack().PgConn().Conn().Close() }
