@@ -25,14 +25,16 @@ const peerCount = 10_000
 
 type peer struct {
 	text string
-	tcp  net.Addr
+	tcp  net.TCPAddr
+	ip   [4]byte
 }
 
 var peers = sync.OnceValue(func() []peer {
 	all := make([]peer, peerCount)
 	for i := range all {
 		addr := netip.AddrPortFrom(address(i), 40000)
-		all[i] = peer{addr.String(), net.TCPAddrFromAddrPort(addr)}
+		all[i] = peer{text: addr.String(), ip: addr.Addr().As4()}
+		all[i].tcp = net.TCPAddr{IP: all[i].ip[:], Port: int(addr.Port())}
 	}
 	return all
 })
@@ -86,16 +88,18 @@ func fastCallers(handler fasthttp.RequestHandler) func() caller {
 		ctx.Request.Header.SetHost("example.com")
 		ctx.Request.SetRequestURI("/charge")
 		var last *payload
+		keyName, keyBytes := []byte(keyHeader), []byte(nil)
 		return func(peer int, key string, p *payload) (int, []byte, bool) {
 			if key != "" {
-				ctx.Request.Header.Set(keyHeader, key)
+				keyBytes = append(keyBytes[:0], key...)
+				ctx.Request.Header.SetCanonical(keyName, keyBytes)
 			}
 			if p != last {
 				ctx.Request.Header.SetContentType(p.contentType)
 				ctx.Request.SetBodyRaw(p.body)
 				last = p
 			}
-			ctx.SetRemoteAddr(peers[peer].tcp)
+			ctx.SetRemoteAddr(&peers[peer].tcp)
 			ctx.Response.Reset()
 			ctx.ResetUserValues()
 			ctx.Request.UseHostHeader = false

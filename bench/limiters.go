@@ -107,7 +107,7 @@ var limiterKeys = sync.OnceValue(func() []string {
 })
 
 // scatter picks one of size things, each once in size calls, in no useful order.
-func scatter(n, size int) int { return int(uint32(n%size) * 2477 % uint32(size)) }
+func scatter(n, size int) int { return int(uint32(n) * 2477 % uint32(size)) }
 
 // limiterWork is a stream of calls that all pass, or with flood are all refused.
 type limiterWork struct {

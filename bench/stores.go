@@ -32,9 +32,9 @@ func (b *bench) url(place string) string {
 	}
 	switch t := b.servers; place {
 	case onRedis:
-		b.urls[place] = testbed.StartRedis(t, "redis7").URL() + "?" + pool
+		b.urls[place] = testbed.StartRedis(t, "redis8").URL() + "?" + pool
 	case onFarRedis:
-		proxy := testbed.StartProxy(t, testbed.StartRedis(t, "redis7").Addr)
+		proxy := testbed.StartProxy(t, testbed.StartRedis(t, "redis8").Addr)
 		proxy.Fault("latency", `{"latency":1}`)
 		b.urls[place] = "redis://" + proxy.Addr + "?" + pool
 	case onCluster:

@@ -52,7 +52,9 @@ func middlewareCases[C, M any](r *rig[C, M]) {
 
 func gzipCases[C, M any](r *rig[C, M]) {
 	text, accept := `"`+strings.Repeat("compress me ", 500)+`"`, header("Accept-Encoding", "gzip")
-	plain := func(*rig[C, M]) Handler { return func(x *Exchange) error { return x.Send(http.StatusCreated, []byte(text)) } }
+	plain := func(*rig[C, M]) Handler {
+		return func(x *Exchange) error { return x.Send(http.StatusCreated, []byte(text)) }
+	}
 	r.bothSides("gzip", r.Gzip, plain, func(r *rig[C, M], inside bool) {
 		answer := r.post(accept).says(text).has("Content-Encoding", "gzip")
 		r.post(accept).replays(answer).has("Content-Encoding", "gzip")

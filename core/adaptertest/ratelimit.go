@@ -100,9 +100,11 @@ func rateLimitCases[C, M any](r *rig[C, M]) {
 			return n
 		}
 		r.limit(10, &web.RateLimitOptions[C]{
-			Cost:  func(c C) int { return number(c, "Cost") },
-			Skip:  func(c C) bool { return number(c, "Skip") > 0 },
-			Rules: func(c C) []ratelimit.Rule { return []ratelimit.Rule{{Limit: 10 + number(c, "Bonus"), Window: time.Hour}} },
+			Cost: func(c C) int { return number(c, "Cost") },
+			Skip: func(c C) bool { return number(c, "Skip") > 0 },
+			Rules: func(c C) []ratelimit.Rule {
+				return []ratelimit.Rule{{Limit: 10 + number(c, "Bonus"), Window: time.Hour}}
+			},
 		})
 		r.post(header("Cost", "8")).passes().shows(10, 2)
 		r.post(header("Cost", "5")).isLimited().shows(10, 2)

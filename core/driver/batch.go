@@ -14,15 +14,21 @@ import (
 const DefaultTimeout = 2 * time.Second
 
 const (
+	maxBatch  = 128
 	maxQueued = 8192 // calls waiting for a lane, not counting urgent ones
-	maxAlone  = 8    // large calls on the wire
+	// While round trips are shorter than this, two lanes keep both ends busy,
+	// and more would only make the batches smaller.
+	nearby   = 700 * time.Microsecond
+	maxAlone = 8 // large calls on the wire
 )
 
 // BatchOptions tunes a [Batcher].
 type BatchOptions struct {
 	Timeout time.Duration // for a call, queueing included; zero means [DefaultTimeout]
 	Lanes   int           // batches on the wire at once; zero means 1
-	Size    int           // calls in a batch; zero means 128
+	// Inline says that send returns by its context's deadline. A lone caller
+	// that cannot be cancelled then sends for itself, and wakes no goroutine.
+	Inline bool
 }
 
 // Batcher merges concurrent calls into one round trip. It sends at once when a
@@ -42,6 +48,9 @@ type Batcher[C any] struct {
 	senders  int
 	starting bool // a sender is on its way to the queue
 	lastSize int
+	near     bool // the last round trip was short
+
+	inline inlineContext // belongs to the caller that is sending for itself
 }
 
 type batch[C any] struct {
@@ -55,7 +64,7 @@ type batch[C any] struct {
 // NewBatcher returns a batcher whose send writes each call's answer into the
 // call itself. An error from send fails the whole batch.
 func NewBatcher[C any](send func(ctx context.Context, calls []C) error, opts BatchOptions) *Batcher[C] {
-	opts.Timeout, opts.Lanes, opts.Size = cmp.Or(opts.Timeout, DefaultTimeout), cmp.Or(opts.Lanes, 1), cmp.Or(opts.Size, 128)
+	opts.Timeout, opts.Lanes = cmp.Or(opts.Timeout, DefaultTimeout), cmp.Or(opts.Lanes, 1)
 	return &Batcher[C]{send: send, opts: opts, alone: make(chan struct{}, maxAlone)}
 }
 
@@ -67,6 +76,11 @@ func (b *Batcher[C]) Do(ctx context.Context, call *C, urgent bool) error {
 		b.mu.Unlock()
 		return ErrBusy
 	}
+	if b.opts.Inline && b.senders == 0 && b.lastSize <= 1 && ctx.Done() == nil {
+		b.senders++
+		b.mu.Unlock()
+		return b.sendInline(call)
+	}
 	joined := b.join(urgent)
 	i := len(joined.calls)
 	joined.calls = append(joined.calls, *call)
@@ -74,6 +88,37 @@ func (b *Batcher[C]) Do(ctx context.Context, call *C, urgent bool) error {
 	b.startSender()
 	b.mu.Unlock()
 	return joined.wait(ctx, i, call)
+}
+
+func (b *Batcher[C]) sendInline(call *C) error {
+	defer func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.senders--; len(b.queue) > 0 {
+			b.startSender()
+		}
+	}()
+	own := batch[C]{ctx: b.inline.get(b.opts.Timeout), wake: func() {}, calls: []C{*call}}
+	b.run(&own)
+	return own.answer(0, call)
+}
+
+// inlineContext serves a run of calls, since starting a timer wakes another
+// thread, which costs a fifth of a round trip.
+type inlineContext struct {
+	ctx  context.Context
+	stop context.CancelFunc
+	made time.Time
+}
+
+func (c *inlineContext) get(timeout time.Duration) context.Context {
+	if c.ctx == nil || time.Since(c.made) > timeout/16 {
+		if c.made = time.Now(); c.stop != nil {
+			c.stop()
+		}
+		c.ctx, c.stop = context.WithTimeout(context.Background(), timeout)
+	}
+	return c.ctx
 }
 
 // DoAlone is Do for a large call, which would hold up its neighbours.
@@ -111,7 +156,7 @@ func (b *Batcher[C]) join(urgent bool) *batch[C] {
 	if urgent {
 		at = 0
 	}
-	if at := min(at, len(b.queue)-1); at >= 0 && len(b.queue[at].calls) < b.opts.Size {
+	if at := min(at, len(b.queue)-1); at >= 0 && len(b.queue[at].calls) < maxBatch {
 		return b.queue[at]
 	}
 	fresh := b.newBatch(b.lastSize)
@@ -127,21 +172,33 @@ func (b *Batcher[C]) pop() *batch[C] {
 }
 
 func (b *Batcher[C]) startSender() {
-	if !b.starting && b.senders < b.opts.Lanes {
+	if !b.starting && b.senders < b.opts.Lanes && (b.senders < 2 || !b.near) {
 		b.starting = true
 		b.senders++
 		go b.sender(b.senders > 1 || b.lastSize > 1)
 	}
 }
 
+// growStack makes a new goroutine's stack large in one step, while it is still
+// empty. Left to grow inside a driver, it is copied several times for each call.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [12 << 10]byte
+	return room[i]
+}
+
 func (b *Batcher[C]) sender(crowded bool) {
-	for {
+	growStack(0)
+	for trip := time.Duration(0); ; {
 		if crowded {
 			// Callers that are ready to run get to join the batch first.
 			runtime.Gosched()
 		}
 		b.mu.Lock()
-		b.starting = false
+		if b.starting = false; trip > 0 {
+			b.near = trip < nearby
+		}
 		if len(b.queue) == 0 {
 			b.senders--
 			b.mu.Unlock()
@@ -153,8 +210,9 @@ func (b *Batcher[C]) sender(crowded bool) {
 			b.startSender()
 		}
 		b.mu.Unlock()
+		start := time.Now()
 		b.run(next)
-		crowded = len(next.calls) > 1
+		crowded, trip = len(next.calls) > 1, time.Since(start)
 	}
 }
 
@@ -176,6 +234,10 @@ func (b *batch[C]) wait(ctx context.Context, i int, call *C) error {
 			return ctx.Err()
 		}
 	}
+	return b.answer(i, call)
+}
+
+func (b *batch[C]) answer(i int, call *C) error {
 	if !b.done.Load() {
 		return ErrTimeout
 	}

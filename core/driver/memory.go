@@ -27,13 +27,10 @@ type Memory struct {
 	now     func() int64
 	seeds   [2]maphash.Seed
 	records *table.Table[string]
-	windows *table.Table[Windows]
+	windows *table.Table[counter]
 	_       [64]byte // keeps the counter below off the cache line that every call reads
 	budget  table.Budget
 }
-
-// newKeyRoom is what a new key's windows are expected to need.
-const newKeyRoom = 128
 
 // NewMemory returns an empty store.
 func NewMemory(opts MemoryOptions) *Memory {
@@ -43,8 +40,8 @@ func NewMemory(opts MemoryOptions) *Memory {
 	}
 	m.budget.Limit = cmp.Or(max(opts.MaxBytes, 0), 1<<30)
 	pace := cmp.Or(max(opts.SweepEvery, 0), 30*time.Second)
-	m.records = table.New(&m.budget, func(data *string) int { return len(*data) }, m.now, pace)
-	m.windows = table.New(&m.budget, (*Windows).size, m.now, pace)
+	m.records = table.New(&m.budget, func(data *string, _ int64) (int64, int) { return 0, len(*data) }, m.now, pace)
+	m.windows = table.New(&m.budget, (*counter).retire, m.now, pace)
 	return m
 }
 
@@ -92,38 +89,6 @@ func (m *Memory) apply(step *Step, r *Record) (full bool, err error) {
 	e.Value = w.Data
 	shard.Expire(e, now+int64(w.TTL))
 	return false, nil
-}
-
-// Count applies a rate-limit hit.
-func (m *Memory) Count(_ context.Context, hit Hit) (Verdict, error) {
-	// 128 bits of secretly seeded hash name a key in a tenth of SHA-256's time.
-	key := table.Key{maphash.String(m.seeds[0], hit.Key) ^ hit.Limiter, maphash.String(m.seeds[1], hit.Key) + hit.Limiter}
-	for try := 0; ; try++ {
-		now := m.now()
-		shard := m.windows.Lock(key)
-		e := shard.Find(key)
-		if e == nil && hit.Op == Take {
-			e = shard.Add(key, newKeyRoom)
-		}
-		if e != nil {
-			before := e.Value.size()
-			v, changed := e.Value.Apply(&hit, now)
-			if changed {
-				m.budget.Charge(e.Value.size() - before)
-				shard.Expire(e, e.Value.Expires())
-			}
-			shard.Unlock()
-			return v, nil
-		}
-		shard.Unlock()
-		if hit.Op != Take {
-			v, _ := new(Windows).Apply(&hit, now)
-			return v, nil
-		}
-		if !m.reclaim(try) {
-			return Verdict{}, ErrFull
-		}
-	}
 }
 
 // reclaim frees some expired entries for a write that found no room, and

@@ -18,59 +18,55 @@ func NewRecords(swap SwapFunc, opts BatchOptions) *Records {
 
 // Apply applies an idempotency step.
 func (rs *Records) Apply(ctx context.Context, step Step) (Record, error) {
-	return step.settle(func(swap Swap) (Swap, error) {
-		var err error
+	return step.settle(func(swap *Swap) error {
 		if swap.Whole || len(swap.Data) > LargeRow {
-			err = rs.batcher.DoAlone(ctx, &swap)
-		} else {
-			err = rs.batcher.Do(ctx, &swap, step.Op != Claim)
+			return rs.batcher.DoAlone(ctx, swap)
 		}
-		return swap, err
+		return rs.batcher.Do(ctx, swap, step.Op != Claim)
 	})
 }
 
 // Through applies the step with no batching, as inside a transaction.
 func (s *Step) Through(ctx context.Context, send SwapFunc) (Record, error) {
-	return s.settle(func(swap Swap) (Swap, error) {
-		one := []Swap{swap}
-		err := send(ctx, one)
-		return one[0], err
+	return s.settle(func(swap *Swap) error {
+		one := []Swap{*swap}
+		defer func() { *swap = one[0] }()
+		return send(ctx, one)
 	})
 }
 
 // settle writes what the step would make of the likeliest row: none for a
 // claim, and the untouched claim for its owner's steps. If another row is
 // there, the answer carries it, and the step is worked out again on that.
-func (s *Step) settle(send func(Swap) (Swap, error)) (Record, error) {
-	var r Record
-	swap := Swap{Key: s.Key}
+func (s *Step) settle(send func(*Swap) error) (r Record, err error) {
+	swap := &Swap{Key: s.Key}
 	switch s.Op {
 	case Claim:
 		// The token is the first stamp, which lets the owner guess it.
-		swap.New, swap.Write = s.Token, s.change(&r, 0)
+		swap.Guess, swap.New, swap.Write = true, s.Token, s.change(&r, 0)
 	case Renew, Finish, Abandon, Free:
 		r = s.claimed(s.Mode, "")
 		swap.Old, swap.Guess, swap.New, swap.Write = s.Token, true, newStamp(), s.change(&r, s.Lease+s.TTL)
 	case Inspect, Resolve, Forget:
 	}
 	for range maxRounds {
-		answer, err := send(swap)
-		switch {
-		case err != nil:
+		if err = send(swap); err == nil {
+			err = swap.Err
+		}
+		if err != nil {
 			return Record{}, err
-		case answer.Err != nil:
-			return Record{}, answer.Err
-		case answer.Won:
+		}
+		if swap.Won {
 			return r, nil
-		case answer.Found.Large:
-			swap = Swap{Key: s.Key, Whole: true}
+		}
+		found := swap.Found
+		if *swap = (Swap{Key: s.Key, Whole: swap.Whole || found.Large}); found.Large || found.Unread {
 			continue
 		}
-		swap = Swap{Key: s.Key, Old: answer.Found.Stamp, New: newStamp()}
-		r, swap.Write, err = s.Apply(answer.Found.Data, answer.Found.Left)
-		if err != nil || swap.Data == "" {
+		if r, swap.Write, err = s.Apply(found.Data, found.Left); err != nil || swap.Data == "" {
 			return r, err
 		}
+		swap.Old, swap.New = found.Stamp, newStamp()
 	}
 	return Record{}, ErrBusy
 }

@@ -16,9 +16,9 @@ type Swap struct {
 	// Old is the stamp that the row must have. 0 means that there must be no
 	// row, not even an expired one.
 	Old uint64
-	// Guess says that Old was not read from the row, so the write must also
-	// fail if the row is gone or has expired. A store that cannot tell whether
-	// a guess landed may leave Won false.
+	// Guess says that Old was not read from the row, so unless Old is 0 the
+	// write must also fail if the row is gone or has expired. A store that
+	// cannot tell whether a guess landed may leave Won false.
 	Guess bool
 	// Whole asks for Found.Data even if it is longer than [LargeRow].
 	Whole bool
@@ -33,11 +33,12 @@ type Swap struct {
 
 // Row is a row as a store found it. A missing row has only Now.
 type Row struct {
-	Stamp uint64
-	Data  string
-	Large bool          // Data was left out
-	Left  time.Duration // until it expires
-	Now   int64         // the store's clock in Unix nanoseconds; only [Counts] needs it
+	Stamp  uint64
+	Data   string
+	Large  bool          // Data was left out
+	Unread bool          // a guess lost, and the row was not read
+	Left   time.Duration // until it expires
+	Now    int64         // the store's clock in Unix nanoseconds; only [Counts] needs it
 }
 
 // SwapFunc carries out swaps, each atomically, and fills in their answers.

@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"slices"
 	"time"
 	"unsafe"
 )
@@ -29,11 +28,16 @@ type admission struct{ at, count int64 }
 // Apply decides a hit at the given time, in Unix nanoseconds, and reports
 // whether it changed the windows.
 func (ws *Windows) Apply(h *Hit, now int64) (v Verdict, changed bool) {
+	changed = ws.apply(h, now, &v)
+	return v, changed
+}
+
+func (ws *Windows) apply(h *Hit, now int64, v *Verdict) (changed bool) {
 	now = max(now, ws.latest)
-	v.At = now
+	*v = Verdict{At: now}
 	if h.Op == Reset {
 		changed, *ws = len(ws.list) > 0, Windows{}
-		return v, changed
+		return changed
 	}
 	cost := int64(h.Cost)
 	for i, rule := range h.Rules {
@@ -50,7 +54,7 @@ func (ws *Windows) Apply(h *Hit, now int64) (v Verdict, changed bool) {
 		}
 	}
 	if v.RetryAfter > 0 {
-		return v, false
+		return false
 	}
 	for i, rule := range h.Rules {
 		w, limit := ws.find(rule.Window), int64(rule.Limit)
@@ -66,7 +70,7 @@ func (ws *Windows) Apply(h *Hit, now int64) (v Verdict, changed bool) {
 			v.Rule, v.Remaining, v.ResetAt = i, remaining, resetAt
 		}
 	}
-	return v, h.Op == Take
+	return h.Op == Take
 }
 
 // Expires returns when the last admission leaves its window.
@@ -95,7 +99,12 @@ func (ws *Windows) find(span time.Duration) *window {
 }
 
 func (ws *Windows) open(span time.Duration, now int64) *window {
-	ws.list = slices.DeleteFunc(ws.list, func(w window) bool { return w.expires() <= now })
+	for i := range ws.list {
+		if w := &ws.list[i]; w.expires() <= now {
+			*w = window{span: int64(span), ring: w.ring}
+			return w
+		}
+	}
 	ws.list = append(ws.list, window{span: int64(span)})
 	return &ws.list[len(ws.list)-1]
 }

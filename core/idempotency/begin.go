@@ -19,24 +19,22 @@ const (
 // Request is a call as an adapter makes it.
 type Request struct {
 	Call
-	// Credentials, if any, bind the key to its first caller. Only a salted
-	// digest is stored.
-	Credentials []byte
 	// Detach keeps the run's context alive for ten leases after the caller's
 	// is cancelled. Its deadline still holds.
 	Detach bool
 }
 
 // Begin claims a key. It is for authors of adapters; others use [Do].
+// Credentials, if any, bind the key to its first caller; only a salted digest is stored.
 //
 // It returns a run, which the caller must end; or a refusal; or neither, once
 // it has passed the stored result to replay. If replay fails, the record counts
 // as unreadable. With [ErrNotReplayable], note is the first run's [Result.Note].
-func (g *Guard) Begin(ctx context.Context, req *Request, replay func(result string) error) (run *Run, note uint16, err error) {
+func (g *Guard) Begin(ctx context.Context, req *Request, credentials []byte, replay func(result string) error) (run *Run, note uint16, err error) {
 	id := g.id(&req.Call)
 	a := attempt{op: req.Op, claim: driver.Step{
 		Op: driver.Claim, Rerun: g.cfg.RerunAbandoned, Key: driver.Key(id), Token: rand.Uint64() | 1,
-		Fingerprint: req.Fingerprint, Caller: callerOf(id, req.Credentials), Lease: g.cfg.Lease, TTL: g.cfg.TTL,
+		Fingerprint: req.Fingerprint, Caller: callerOf(id, credentials), Lease: g.cfg.Lease, TTL: g.cfg.TTL,
 	}}
 	if req.Transactional {
 		a.claim.Mode = driver.Repeatable

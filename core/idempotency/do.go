@@ -18,7 +18,7 @@ func Do[T any](ctx context.Context, g *Guard, call Call, fn func(context.Context
 	if call.Op == "" || call.Key == "" {
 		return none, false, errors.New("idempotency: Call.Op and Call.Key are required")
 	}
-	run, _, err := g.Begin(ctx, &Request{Call: call}, func(stored string) error {
+	run, _, err := g.Begin(ctx, &Request{Call: call}, nil, func(stored string) error {
 		if err := g.cfg.Codec.Unmarshal([]byte(stored), &result); err != nil {
 			return fmt.Errorf("decoding the result: %w", err)
 		}

@@ -212,7 +212,7 @@ func TestADetachedRunOutlivesItsCallerByTenLeases(t *testing.T) {
 				timeout = want
 			}
 			ctx, hangUp := context.WithTimeout(t.Context(), timeout)
-			run, _, err := in.Begin(ctx, &idempotency.Request{Call: idempotency.Call{Key: key}, Detach: true}, nil)
+			run, _, err := in.Begin(ctx, &idempotency.Request{Call: idempotency.Call{Key: key}, Detach: true}, nil, nil)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -53,7 +53,7 @@ func (k *keeper) withdraw(a *attempt) {
 // one: the caller's may be cancelled, or carry the caller's database session.
 func (k *keeper) land(r *Run, step *driver.Step, spent *time.Duration) (driver.Record, error) {
 	held, err := k.guard.apply(context.Background(), step, spent)
-	if errors.Is(err, driver.ErrFull) && step.Op == driver.Finish {
+	if err != nil && step.Op == driver.Finish && errors.Is(err, driver.ErrFull) {
 		step.Body = appendLost(nil, r.note)
 		held, err = k.guard.apply(context.Background(), step, spent)
 	}

@@ -72,7 +72,7 @@ func (g *Guard) apply(ctx context.Context, step *driver.Step, spent *time.Durati
 		defer func(start time.Time) { *spent += time.Since(start) }(time.Now())
 	}
 	if g.memory != nil {
-		if r, err = g.memory.Apply(ctx, *step); errors.Is(err, driver.ErrFull) {
+		if r, err = g.memory.Apply(ctx, *step); err != nil && errors.Is(err, driver.ErrFull) {
 			g.breaker.Failed(err)
 		}
 		return r, err

@@ -60,7 +60,9 @@ func TestATakeoverShutsTheOldOwnerOut(t *testing.T) {
 			return "", errFailed
 		})
 		in.peer(idempotency.Config{}).meets("", idempotency.ErrOutcomeUnknown)
-		_, _ = other.do(func(ctx context.Context) (string, error) { return fmt.Sprint("resuming ", idempotency.Resuming(ctx)), nil })
+		_, _ = other.do(func(ctx context.Context) (string, error) {
+			return fmt.Sprint("resuming ", idempotency.Resuming(ctx)), nil
+		})
 		in.link.mend()
 		time.Sleep(time.Minute)
 		synctest.Wait()

@@ -103,7 +103,7 @@ func (l *Limiter) decide(ctx context.Context, hit *driver.Hit, d *Decision) (err
 	var v driver.Verdict
 	var storeTime time.Duration
 	if l.memory != nil {
-		if v, err = l.memory.Count(ctx, *hit); err != nil {
+		if err = l.memory.Decide(hit, &v); err != nil {
 			l.breaker.Failed(err)
 		}
 	} else {

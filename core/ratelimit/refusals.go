@@ -33,7 +33,7 @@ type refusal struct {
 
 func newRefusals() *refusals {
 	rs := &refusals{now: table.Clock(), seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}
-	rs.table = table.New(&table.Budget{Limit: refusalBytes}, func(*refusal) int { return 0 }, rs.now, 2*refusalLife)
+	rs.table = table.New(&table.Budget{Limit: refusalBytes}, func(*refusal, int64) (int64, int) { return 0, 0 }, rs.now, 2*refusalLife)
 	return rs
 }
 

@@ -23,6 +23,7 @@ type Buffered struct {
 		TLSConnectionState() *tls.ConnectionState
 		Hijacked() bool
 		SetConnectionClose()
+		UserValue(key any) any
 		SetUserValue(key, value any)
 	}
 	// Request is a *fasthttp.Request.

@@ -73,16 +73,17 @@ func (m *Idempotency[C]) admit(c C, r *request, src source) admission {
 		return admission{}
 	}
 	target, host, state := src.origin()
+	var buf [256]byte
+	var credentials []byte
 	req := idempotency.Request{Detach: true}
 	req.Key, req.Transactional = key, m.opts.Transactional
 	if req.Scope = m.scope(c, src); req.Scope == "" {
-		var buf [256]byte
-		req.Credentials = appendCredentials(buf[:0], r, host, state)
+		credentials = appendCredentials(buf[:0], r, host, state)
 	}
 	req.Fingerprint = m.fingerprint(c, r, src, target, body)
 
 	var replay answer
-	run, note, err := m.guard.Begin(ctx, &req, func(stored string) (err error) {
+	run, note, err := m.guard.Begin(ctx, &req, credentials, func(stored string) (err error) {
 		replay, err = decodeAnswer(stored)
 		return err
 	})

@@ -118,20 +118,23 @@ func (m *RateLimit[C]) admitBuffered(c C, fw *Framework[C]) bool {
 	defer s.release()
 	s.Buffered = fw.Exchange(c)
 	req := request{method: borrow(s.Conn.Method())}
-	if m.proxied || req.method == http.MethodOptions || !m.warned.Load() && s.RequestHeader.Peek(m.opts.ForwardedHeader) != nil {
-		req.fields = s.requestFields()
-	}
 	var peer netip.Addr
 	if tcp, ok := s.Conn.RemoteAddr().(*net.TCPAddr); ok {
 		peer, _ = netip.AddrFromSlice(tcp.IP)
 	} else {
 		peer = parseAddress(s.Conn.RemoteAddr().String())
 	}
+	peer = peer.Unmap()
+	if m.proxied || req.method == http.MethodOptions || m.mayWarn(peer) && s.RequestHeader.Peek(m.opts.ForwardedHeader) != nil {
+		req.setFields(s.requestFields())
+	}
 	var d ratelimit.Decision
-	refused := m.decide(fw.Context(c), c, &req, m.address(&req, peer.Unmap()), &d)
+	refused := m.decide(fw.Context(c), c, &req, m.address(&req, peer), &d)
 	switch m.headers(&d) {
 	case LegacyHeaders:
-		if tighter(&d, borrow(s.ResponseHeader.Peek(headerRemaining))) {
+		// The mark is far cheaper to look for than the header.
+		if s.Conn.UserValue(quotaShown{}) == nil || tighter(&d, borrow(s.ResponseHeader.Peek(headerRemaining))) {
+			s.Conn.SetUserValue(quotaShown{}, true)
 			s.quota.fill(&d)
 			for i, name := range &legacyHeaders {
 				s.set(field{name, s.quota.values[i]})
@@ -156,11 +159,17 @@ func (m *RateLimit[C]) headers(d *ratelimit.Decision) Headers {
 	return m.opts.Headers
 }
 
+type quotaShown struct{}
+
+func (m *RateLimit[C]) mayWarn(peer netip.Addr) bool {
+	return !m.warned.Load() && (peer.IsPrivate() || peer.IsLoopback() || !peer.IsValid())
+}
+
 func (m *RateLimit[C]) address(r *request, peer netip.Addr) string {
 	var buf [2]string
 	if lines := r.values(m.opts.ForwardedHeader, buf[:0]); m.proxied {
 		peer = m.proxies.client(peer, lines)
-	} else if len(lines) > 0 && (peer.IsPrivate() || peer.IsLoopback() || !peer.IsValid()) && !m.warned.Swap(true) {
+	} else if len(lines) > 0 && m.mayWarn(peer) && !m.warned.Swap(true) {
 		m.limiter.Logger().Warn("onceguard: a private peer forwards requests but no proxy is trusted, so all its "+
 			"clients share one limit: set RateLimitOptions.TrustedProxies", "peer", peer)
 	}

@@ -15,6 +15,14 @@ type request struct {
 	method string
 	header http.Header // of net/http, or
 	fields []field     // of a buffered request, in any letter case
+	sizes  uint64      // a bit for the length of each name in fields, which rules most names out
+}
+
+func (r *request) setFields(fields []field) {
+	r.fields = fields
+	for i := range fields {
+		r.sizes |= 1 << (len(fields[i].name) % 64)
+	}
 }
 
 // values returns the lines of a header, using buf if it must gather them. The
@@ -22,6 +30,9 @@ type request struct {
 func (r *request) values(name string, buf []string) []string {
 	if r.header != nil {
 		return r.header[name]
+	}
+	if r.sizes&(1<<(len(name)%64)) == 0 {
+		return buf
 	}
 	for i := range r.fields {
 		if sameName(r.fields[i].name, name) {

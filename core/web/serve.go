@@ -19,7 +19,8 @@ func (m *Idempotency[C]) Serve(c C, fw *Framework[C]) error {
 	s := newBufferedSource()
 	defer s.release()
 	s.Buffered = x
-	req := request{method: method, fields: s.requestFields()}
+	req := request{method: method}
+	req.setFields(s.requestFields())
 	if !m.concerns(&req) {
 		return fw.Next(c)
 	}

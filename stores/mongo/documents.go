@@ -66,10 +66,11 @@ func (d documents) model(swap *driver.Swap) mongo.WriteModel {
 		// Unless it is a guess, it lost if its upsert met a duplicate key.
 		filter = append(filter, bson.E{Key: "stamp", Value: int64(swap.Old)})
 	}
-	if swap.Guess {
+	guess := swap.Guess && swap.Old != 0
+	if guess {
 		filter = append(filter, bson.E{Key: "$expr", Value: one("$gt", bson.A{"$expires", "$$NOW"})})
 	}
-	return mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(bson.A{one("$replaceWith", document)}).SetUpsert(!swap.Guess)
+	return mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(bson.A{one("$replaceWith", document)}).SetUpsert(!guess)
 }
 
 func (d documents) write(ctx context.Context, swaps []*driver.Swap) error {

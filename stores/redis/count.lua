@@ -1,150 +1,132 @@
 -- Decides any number of rate-limit hits. It restates driver.Windows.Apply on
 -- the stored form, in microseconds, and storetest holds it to that original.
+-- It is one loop, since a call or a new table costs more than the arithmetic.
 --
 -- ARGV[1] describes runs of hits: size(2) op(1) rules(1) cost(8), then
 -- limit(8) milliseconds(8) for each rule.
 -- The answer to each hit is rule(1, from 1; 0 if unreadable) remaining(8) at(8)
 -- reset(8) retry(8).
 local TAKE, RESET, RESOLUTION = 0, 2, 128
-local HEAD, ENTRY, CELL, VERDICT = '>I5I5H', '>I7I5', 12, '>BI8I8I8I8'
-local pack, read, sub = struct.pack, struct.unpack, string.sub
+local CELL, ENTRY, VERDICT = 12, '>I7I5', '>BI8I8I8I8'
+local call, pack, read, sub = redis.pcall, struct.pack, struct.unpack, string.sub
 
-local time = redis.call('TIME')
-local clock = time[1] * 1000000 + time[2]
-
--- The run's op, cost and rules.
-local op, rules, cost
-local limits, spans = {}, {}
-
--- One key's windows, by their length in microseconds. Tables are reused, since
--- making them costs more than all the arithmetic.
-local data, now, windows
-local order, totals, firsts, lasts, newest, newestCount, loaded = {}, {}, {}, {}, {}, {}, {}
-
-local function load(hit)
-  windows, now = 0, clock
-  local at, size = 2, #data
-  if size > 0 and (size % CELL ~= 1 or string.byte(data) ~= 1) then return false end
-  while at < size do
-    local millis, total, entries = read(HEAD, data, at)
-    local span, last = millis * 1000, at + entries * CELL
-    if entries == 0 or last > size then return false end
-    windows = windows + 1
-    order[windows], loaded[span], totals[span], firsts[span], lasts[span] = span, hit, total, at + CELL, last
-    newest[span], newestCount[span] = read(ENTRY, data, last)
-    if newest[span] > now then now = newest[span] end
-    at = last + CELL
-  end
-  return true
-end
-
--- Drops what has left the window, and returns the time of the oldest entry left.
-local function trim(span)
-  if newest[span] + span <= now then
-    totals[span] = 0
-    return
-  end
-  while true do
-    local at, count = read(ENTRY, data, firsts[span])
-    if at + span > now then return at end
-    totals[span], firsts[span] = totals[span] - count, firsts[span] + CELL
-  end
-end
-
-local function fallsTo(span, target)
-  local total = totals[span]
-  for position = firsts[span], lasts[span], CELL do
+-- Returns when a window's total will have fallen to target.
+local function fallsTo(data, first, last, total, span, target)
+  for position = first, last, CELL do
     local at, count = read(ENTRY, data, position)
     total = total - count
-    if total <= target or position == lasts[span] then return at + span end
+    if total <= target or position == last then return at + span end
   end
 end
 
-local oldest = {}
+local time = call('TIME')
+local clock = time[1] * 1000000 + time[2]
+local stored = call('MGET', unpack(KEYS))
+if stored.err then return stored end
 
--- Returns the window's stored form with the hit added.
-local function admit(span, limit)
-  local count, entries = cost, ''
-  if totals[span] > 0 then
-    local stop, part = lasts[span] + CELL, (span - span % RESOLUTION) / RESOLUTION
-    if limit > RESOLUTION and newestCount[span] * RESOLUTION < limit and newest[span] >= now - now % part then
-      count, stop = count + newestCount[span], stop - CELL
+local runs, cursor, left, op, size, cost = ARGV[1], 1, 0
+local rules = { 0, 0, 0 } -- for each, the limit, the window and one part of the window
+local found = { 0, 0, 0, 0, 0, 0, 0, 0 } -- eight numbers for each stored window
+local written, verdicts, lastExpires, ttl = {}, {}
+
+for hit = 1, #KEYS do
+  if left == 0 then
+    left, op, size, cost, cursor = read('>HBBI8', runs, cursor)
+    for i = 1, 3 * size, 3 do
+      rules[i], rules[i + 1], cursor = read('>I8I8', runs, cursor)
+      rules[i + 2] = math.floor(rules[i + 1] * 1000 / RESOLUTION)
     end
-    entries = sub(data, firsts[span], stop - 1)
   end
-  if entries == '' then oldest[span] = now end
-  totals[span], loaded[span] = totals[span] + cost, nil
-  return pack(HEAD, span / 1000, totals[span], #entries / CELL + 1) .. entries .. pack(ENTRY, now, count)
-end
+  left = left - 1
+  local key = KEYS[hit]
+  local data = written[key] or stored[hit] or ''
+  local now, windows, position, length = clock, 0, 2, #data
+  local readable = length == 0 or length % CELL == 1 and string.byte(data) == 1
+  while readable and position + CELL < length do
+    local millis, total, entries, oldest, oldestCount = read('>I5I5HI7I5', data, position)
+    local last, newest, newestCount = position + entries * CELL, oldest, oldestCount
+    readable = entries > 0 and last < length
+    if readable and entries > 1 then newest, newestCount = read(ENTRY, data, last) end
+    if newest > now then now = newest end
+    found[windows + 1], found[windows + 2], found[windows + 3], found[windows + 4] = millis, total, position + CELL, last
+    found[windows + 5], found[windows + 6], found[windows + 7], found[windows + 8] = oldest, oldestCount, newest, newestCount
+    windows, position = windows + 8, last + CELL
+  end
 
--- Returns the verdict, and the key's new value and expiry if it changed.
-local function decide(hit)
-  if op == RESET then return pack(VERDICT, 1, 0, clock, 0, 0), '', 0 end
-  if not load(hit) then return pack(VERDICT, 0, 0, 0, 0, 0) end
-  local rule, remaining, reset, retry = 0, 0, 0, 0
-  for i = 1, rules do
-    local span, limit = spans[i], limits[i]
-    if loaded[span] == hit then oldest[span] = trim(span) else totals[span] = 0 end
-    local total = totals[span]
+  local rule, remaining, reset, retry, value, expires, merged = 0, 0, 0, 0, '\1', 0, 0
+  if op == RESET then
+    rule, written[key] = 1, ''
+    redis.call('DEL', key)
+  end
+  for i = 1, readable and size or 0 do
+    local limit, millis, part = rules[3 * i - 2], rules[3 * i - 1], rules[3 * i]
+    local span, total, first, last, oldest, newest, count = millis * 1000, 0
+    for w = 0, windows - 1, 8 do
+      if found[w + 1] == millis and found[w + 7] + span > now then
+        total, first, last, oldest, count, newest = found[w + 2], found[w + 3], found[w + 4], found[w + 5], found[w + 6], found[w + 7]
+        while oldest + span <= now do
+          total, first = total - count, first + CELL
+          oldest, count = read(ENTRY, data, first)
+        end
+        count, found[w + 1] = found[w + 8], 0 -- so that it is not copied below
+      end
+    end
+
     if total + cost > limit then
-      local wait = fallsTo(span, limit - cost) - now
+      local wait = fallsTo(data, first, last, total, span, limit - cost) - now
       if wait > retry then
         rule, retry, remaining = i, wait, math.max(0, limit - total)
-        reset = fallsTo(span, math.min(limit, total) - 1)
+        reset = fallsTo(data, first, last, total, span, math.min(limit, total) - 1)
+      end
+    elseif retry == 0 then
+      if op == TAKE then
+        local kept, added, partStart = '', cost, now - now % part
+        if total > 0 then
+          if limit > RESOLUTION and count * RESOLUTION < limit and newest >= partStart then
+            added, last, merged = cost + count, last - CELL, merged + 1
+          end
+          if last >= first then kept = sub(data, first, last + CELL - 1) end
+        end
+        if kept == '' then oldest = now end
+        if partStart + part + span > expires then expires = partStart + part + span end
+        total = total + cost
+        -- In one piece where it can be: every string that Lua makes costs time.
+        if kept == '' then
+          value = pack('>c0I5I5HI7I5', value, millis, total, 1, now, added)
+        else
+          value = pack('>c0I5I5H', value, millis, total, #kept / CELL + 1) .. kept .. pack(ENTRY, now, added)
+        end
+      end
+      local frees = total > 0 and oldest + span or now
+      if i == 1 or limit - total < remaining or limit - total == remaining and frees > reset then
+        rule, remaining, reset = i, limit - total, frees
       end
     end
   end
-  if retry > 0 then return pack(VERDICT, rule, remaining, now, reset, retry) end
 
-  local value, expires = '\1', 0
-  for i = 1, rules do
-    local span, limit = spans[i], limits[i]
-    if op == TAKE then
-      value = value .. admit(span, limit)
-      if now + span > expires then expires = now + span end
+  if op == TAKE and readable and retry == 0 then
+    for w = 0, windows - 1, 8 do
+      local span = found[w + 1] * 1000
+      if found[w + 7] + span > now then
+        value = value .. sub(data, found[w + 3] - CELL, found[w + 4] + CELL - 1)
+        expires = math.max(expires, found[w + 7] + span + span / RESOLUTION)
+      end
     end
-    local left, frees = limit - totals[span], totals[span] > 0 and oldest[span] + span or now
-    if i == 1 or left < remaining or left == remaining and frees > reset then
-      rule, remaining, reset = i, left, frees
+    -- A key lives to the end of its newest entry's part, plus the window. So a
+    -- merge needs no new TTL, and can use the cheaper command.
+    local reply
+    if merged == size and #value == length then
+      reply = call('SETRANGE', key, '0', value)
+    else
+      if expires ~= lastExpires then
+        -- As text, since some servers print a round number with an exponent.
+        lastExpires, ttl = expires, string.format('%d', expires / 1000 + 1)
+      end
+      reply = call('SET', key, value, 'PXAT', ttl)
     end
+    if type(reply) == 'table' and reply.err then return reply end
+    written[key] = value
   end
-  local verdict = pack(VERDICT, rule, remaining, now, reset, 0)
-  if op ~= TAKE then return verdict end
-  for i = 1, windows do
-    local span = order[i]
-    if loaded[span] == hit and newest[span] + span > now then
-      value = value .. sub(data, firsts[span] - CELL, lasts[span] + CELL - 1)
-      if newest[span] + span > expires then expires = newest[span] + span end
-    end
-  end
-  return verdict, value, expires
-end
-
--- Each key is read once and written once, however many hits it has.
-local stored, values, expiries, verdicts = redis.call('MGET', unpack(KEYS)), {}, {}, {}
-local position, left = 1, 0
-for hit, key in ipairs(KEYS) do
-  if left == 0 then
-    left, op, rules, cost, position = read('>HBBI8', ARGV[1], position)
-    for i = 1, rules do
-      limits[i], spans[i], position = read('>I8I8', ARGV[1], position)
-      spans[i] = spans[i] * 1000
-    end
-  end
-  left, data = left - 1, values[key] or stored[hit] or ''
-  local verdict, value, expires = decide(hit)
-  verdicts[hit] = verdict
-  if value then values[key], expiries[key] = value, expires end
-end
-
-local expires, ttl
-for key, value in pairs(values) do
-  if expiries[key] ~= expires then
-    -- As text, since some servers print a round number with an exponent.
-    expires = expiries[key]
-    ttl = string.format('%d', (expires - clock) / 1000 + 2)
-  end
-  local written = value == '' and { redis.call('DEL', key) } or redis.pcall('SET', key, value, 'PX', ttl)
-  if written.err then return written end
+  verdicts[hit] = pack(VERDICT, rule, remaining, now, reset, retry)
 end
 return table.concat(verdicts)

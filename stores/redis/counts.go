@@ -43,16 +43,13 @@ const verdictSize = 33
 
 func (s *Store) count(ctx context.Context, hits []pendingHit) error {
 	groups := split(s, hits)
-	args := make([][]any, len(groups))
+	calls := make([]redis.Cmder, len(groups))
 	for i, group := range groups {
-		args[i] = s.countArgs(group)
+		calls[i] = s.countCall(ctx, group)
 	}
-	calls, err := run(ctx, countScript, args, true, func(calls []call) error {
-		s.send(ctx, calls)
-		return nil
-	})
+	s.send(ctx, calls, false)
 	for i, group := range groups {
-		verdicts, err := calls[i].Text()
+		verdicts, err := calls[i].(*scriptCall).Text()
 		if err != nil && redis.HasErrorPrefix(err, "OOM") {
 			err = driver.ErrFull
 		} else if err == nil && len(verdicts) != verdictSize*len(group) {
@@ -64,14 +61,13 @@ func (s *Store) count(ctx context.Context, hits []pendingHit) error {
 			}
 		}
 	}
-	return err
+	return nil
 }
 
-// countArgs sends one description for each run of hits that differ only in their keys.
-func (s *Store) countArgs(hits []pendingHit) []any {
-	args, runs, size := countScript.newCall(len(hits), 1), make([]byte, 0, 64), 0
+// countCall sends one description for each run of hits that differ only in their keys.
+func (s *Store) countCall(ctx context.Context, hits []pendingHit) redis.Cmder {
+	runs, size := make([]byte, 0, 64), 0
 	for i := range hits {
-		args[3+i] = s.name(windowKind, hits[i].key)
 		hit := &hits[i].hit
 		if size++; i+1 < len(hits) && alike(hit, &hits[i+1].hit) {
 			continue
@@ -83,7 +79,7 @@ func (s *Store) countArgs(hits []pendingHit) []any {
 			runs = binary.BigEndian.AppendUint64(runs, uint64(rule.Window.Milliseconds()))
 		}
 	}
-	return append(args, runs)
+	return countScript.call(ctx, s.names(windowKind, len(hits), func(i int) driver.Key { return hits[i].key }), runs)
 }
 
 func alike(a, b *driver.Hit) bool {

@@ -33,12 +33,13 @@ type Options struct {
 }
 
 // lanes is how many batches each guard may have on the wire to one server.
-const lanes = 8
+const lanes = 16
 
 // Store serves both guards. It needs no closing.
 type Store struct {
 	client  redis.UniversalClient
 	cluster *redis.ClusterClient // the client, if it is one
+	lone    bool                 // the client has one server, and our timeouts
 	opts    Options
 	risk    error
 	single  *server
@@ -63,6 +64,9 @@ func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Sto
 		return nil, err
 	}
 	s.opts.Prefix, s.opts.Timeout = cmp.Or(s.opts.Prefix, "onceguard:"), cmp.Or(s.opts.Timeout, driver.DefaultTimeout)
+	if plain, ok := client.(*redis.Client); ok {
+		s.client, s.lone = plain.WithTimeout(s.opts.Timeout), true // a view of the same pool
+	}
 	s.single = s.newServer()
 	if err := client.Ping(ctx).Err(); err != nil {
 		return nil, fmt.Errorf("redisstore: reaching the server: %w", err)
@@ -92,7 +96,7 @@ func (s *Store) validate() (err error) {
 }
 
 func (s *Store) newServer() *server {
-	batching := driver.BatchOptions{Timeout: s.opts.Timeout, Lanes: lanes}
+	batching := driver.BatchOptions{Timeout: s.opts.Timeout, Lanes: lanes, Inline: s.lone}
 	return &server{driver.NewRecords(s.swap, batching), driver.NewBatcher(s.count, batching)}
 }
 

@@ -1,42 +1,59 @@
 -- Compares and swaps any number of idempotency records. A value is an 8-byte
--- stamp, then the record.
+-- stamp, then the record. A large one is kept as the only item of a list, so
+-- that no GET in a batch can drag it along.
 --
--- ARGV: the last byte to read of a value (-1 for all); the bytes that a value
--- may grow by on a full server; then for each key the stamp that it must have
--- (empty for no value), its new value (empty to read), and that value's TTL.
+-- ARGV[1] is whether to read large values(1), the size above which a value is
+-- large(4), and the bytes that a value may grow by on a full server(1). Then
+-- come, for each key and with their lengths in front, the stamp that it must
+-- have (empty for no value) and its new TTL. The other arguments are the keys'
+-- new values, empty to read.
 local WON, FULL, UNREADABLE, LARGE = 0, 1, 2, 3
 local FINISHED = 2
-local pcall, sub = redis.pcall, string.sub
-local last, slack = tonumber(ARGV[1]), tonumber(ARGV[2])
-local answers, full = {}, false
+local call, read, sub = redis.pcall, struct.unpack, string.sub
+local conditions = ARGV[1]
+local whole, large, slack, cursor = read('>BI4B', conditions)
 
-for i, key in ipairs(KEYS) do
-  local old, new, ttl = ARGV[3 * i], ARGV[3 * i + 1], ARGV[3 * i + 2]
-  -- Reading first lets a full server go on replaying.
-  local row = pcall('GETRANGE', key, '0', ARGV[1])
-  local answer = WON
-  if type(row) == 'table' then
-    if sub(row.err, 1, 9) ~= 'WRONGTYPE' then return row end
-    answer = UNREADABLE
-  elseif new ~= '' and sub(row, 1, 8) == old then
+-- Reading first lets a full server go on replaying.
+local answers, written, full = call('MGET', unpack(KEYS)), {}, false
+if answers.err then return answers end
+
+for i = 1, #KEYS do
+  local key, new, answer, old, ttl = KEYS[i], ARGV[i + 1], WON
+  old, ttl, cursor = read('Bc0Bc0', conditions, cursor)
+  local row = written[key] or answers[i]
+  if not row then
+    local kind = redis.call('TYPE', key).ok
+    if kind == 'none' then
+      row = ''
+    elseif kind == 'list' and whole == 1 then
+      row = redis.call('LINDEX', key, 0)
+    else
+      answer = kind == 'list' and LARGE or UNREADABLE
+    end
+  end
+
+  if row and new ~= '' and sub(row, 1, 8) == old then
     if not full then
-      local written = pcall('SET', key, new, 'PX', ttl)
-      if written.err and sub(written.err, 1, 3) ~= 'OOM' then return written end
-      full = written.err ~= nil
+      local reply = call('SET', key, new, 'PX', ttl)
+      if reply.err and sub(reply.err, 1, 3) ~= 'OOM' then return reply end
+      full = reply.err ~= nil
     end
     if full and #new > #row + slack then
       answer = FULL
-    elseif full then
-      -- Once a script has deleted something, the server lets it write.
-      redis.call('DEL', key)
-      redis.call('SET', key, new, 'PX', ttl)
+    else
+      written[key] = new
+      if full or #new > large then
+        -- Once a script has deleted something, a full server lets it write.
+        redis.call('DEL', key)
+        if #new > large and call('RPUSH', key, new) == 1 then
+          redis.call('PEXPIRE', key, ttl)
+        else
+          redis.call('SET', key, new, 'PX', ttl)
+        end
+      end
     end
-  elseif last >= 0 and #row > last then
-    answer = LARGE
-  elseif row == '' or string.byte(row, 10) == FINISHED then
-    answer = row
-  else
-    answer = { row, redis.call('PTTL', key) }
+  elseif row then
+    answer = (row == '' or string.byte(row, 10) == FINISHED) and row or { row, redis.call('PTTL', key) }
   end
   answers[i] = answer
 end

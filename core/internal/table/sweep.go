@@ -59,25 +59,28 @@ func (s *Shard[V]) sweep(now int64) int {
 	if !s.due(now) {
 		return s.count
 	}
-	freed := 0
+	freed, buckets := 0, s.all()
 	s.soonest = math.MaxInt64
-	for i := range s.buckets {
-		for link := &s.buckets[i]; *link != nil; {
-			e := *link
+	for i := range buckets {
+		for at := &buckets[i]; at.Load() != nil; {
+			e, size := at.Load(), 0
+			if e.expires <= now {
+				e.expires, size = s.table.retire(&e.Value, now)
+			}
 			if e.expires > now {
-				s.soonest, link = min(s.soonest, e.expires), &e.next
+				s.soonest, at = min(s.soonest, e.expires), &e.next
 				continue
 			}
-			*link = e.next
+			at.Store(e.next.Load())
 			s.count--
-			freed += s.overhead() + s.table.size(&e.Value)
+			freed += s.overhead() + size
 		}
 	}
 	s.table.budget.Charge(-freed)
 	if s.count == 0 {
-		s.buckets = nil
-	} else if s.count < len(s.buckets)/4 {
-		s.resize(1 << bits.Len(uint(s.count)))
+		s.buckets.Store(nil)
+	} else if s.count < len(buckets)/8 {
+		s.resize(2 << bits.Len(uint(s.count)))
 	}
 	return s.count
 }

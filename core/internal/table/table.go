@@ -25,7 +25,7 @@ type Key [2]uint64
 
 // Entry is one key's value. Its shard's lock guards it.
 type Entry[V any] struct {
-	next    *Entry[V]
+	next    atomic.Pointer[Entry[V]] // atomic, so that Glimpse needs no lock
 	key     Key
 	expires int64
 	Value   V
@@ -38,38 +38,63 @@ func (e *Entry[V]) Expires() int64 { return e.expires }
 type Shard[V any] struct {
 	sync.Mutex
 	table   *Table[V]
-	buckets []*Entry[V]
+	buckets *atomic.Pointer[[]atomic.Pointer[Entry[V]]]
 	count   int
-	soonest int64    // no entry expires before this
-	_       [8]uint8 // a cache line each
+	soonest int64     // no entry expires before this
+	_       [24]uint8 // a cache line each
 }
+
+// Retire is asked about a value whose entry has expired. It returns a later
+// time to keep it until, or else 0 and the bytes that the value points to.
+type Retire[V any] func(value *V, now int64) (until int64, size int)
 
 // Table maps keys to values of type V. Times are Unix nanoseconds.
 type Table[V any] struct {
-	shards   [shards]Shard[V]
+	shards [shards]Shard[V]
+	// Apart from the shards, so that they fit the fastest cache.
+	buckets  [shards]atomic.Pointer[[]atomic.Pointer[Entry[V]]]
 	mix      uint64 // secret, so that no client can aim its keys at one bucket
 	budget   *Budget
-	size     func(*V) int
+	retire   Retire[V]
 	now      func() int64
 	pace     time.Duration
 	sweeping atomic.Bool
 	cursor   atomic.Uint32
 }
 
-// New returns a table that charges budget for each entry, and for the bytes
-// that size says its value points to. While it holds anything, it sweeps itself
-// every pace.
-func New[V any](budget *Budget, size func(*V) int, now func() int64, pace time.Duration) *Table[V] {
-	t := &Table[V]{mix: rand.Uint64() | 1, budget: budget, size: size, now: now, pace: pace}
+// New returns a table that charges budget for its entries. While it holds
+// anything, it sweeps itself every pace.
+func New[V any](budget *Budget, retire Retire[V], now func() int64, pace time.Duration) *Table[V] {
+	t := &Table[V]{mix: rand.Uint64() | 1, budget: budget, retire: retire, now: now, pace: pace}
 	for i := range t.shards {
-		t.shards[i].table = t
+		t.shards[i].table, t.shards[i].buckets = t, &t.buckets[i]
 	}
 	return t
 }
 
+func (t *Table[V]) index(key Key) uint64 { return key[0] * t.mix >> (64 - shardBits) }
+
+func (t *Table[V]) bucket(buckets []atomic.Pointer[Entry[V]], key Key) *atomic.Pointer[Entry[V]] {
+	return &buckets[key[1]*t.mix>>32&uint64(len(buckets)-1)]
+}
+
+// Glimpse finds an entry with no lock, for a value that has its own. It may
+// miss one that is there, or find one that has just been retired.
+func (t *Table[V]) Glimpse(key Key) *Entry[V] {
+	buckets := t.buckets[t.index(key)].Load()
+	if buckets == nil {
+		return nil
+	}
+	e := t.bucket(*buckets, key).Load()
+	for e != nil && e.key != key {
+		e = e.next.Load()
+	}
+	return e
+}
+
 // Lock locks and returns the shard that key belongs to.
 func (t *Table[V]) Lock(key Key) *Shard[V] {
-	s := &t.shards[key[0]*t.mix>>(64-shardBits)]
+	s := &t.shards[t.index(key)]
 	s.Lock()
 	return s
 }
@@ -83,21 +108,15 @@ func (t *Table[V]) Live() int {
 	return live
 }
 
-func (s *Shard[V]) bucket(key Key) **Entry[V] {
-	return &s.buckets[key[1]*s.table.mix>>32&uint64(len(s.buckets)-1)]
+func (s *Shard[V]) all() []atomic.Pointer[Entry[V]] {
+	if buckets := s.buckets.Load(); buckets != nil {
+		return *buckets
+	}
+	return nil
 }
 
 // Find returns key's entry, expired or not, or nil.
-func (s *Shard[V]) Find(key Key) *Entry[V] {
-	if s.count == 0 {
-		return nil
-	}
-	e := *s.bucket(key)
-	for e != nil && e.key != key {
-		e = e.next
-	}
-	return e
-}
+func (s *Shard[V]) Find(key Key) *Entry[V] { return s.table.Glimpse(key) }
 
 // Add makes an expired entry for a key that Find did not find, or returns nil
 // if the budget has no room for it and a value of the given size. The caller
@@ -111,14 +130,20 @@ func (s *Shard[V]) Add(key Key, size int) *Entry[V] {
 	if s.count == 0 {
 		s.soonest = math.MaxInt64
 	}
-	if s.count >= len(s.buckets) {
-		s.resize(max(4, 2*len(s.buckets)))
+	if size := len(s.all()); 3*s.count >= 2*size {
+		s.resize(max(4, 2*size))
 	}
-	head := s.bucket(key)
-	*head = &Entry[V]{next: *head, key: key}
+	e := &Entry[V]{key: key}
+	s.push(s.all(), e)
 	s.count++
 	s.table.keepSweeping()
-	return *head
+	return e
+}
+
+func (s *Shard[V]) push(buckets []atomic.Pointer[Entry[V]], e *Entry[V]) {
+	head := s.table.bucket(buckets, e.key)
+	e.next.Store(head.Load())
+	head.Store(e)
 }
 
 // Expire sets when e expires.
@@ -128,16 +153,16 @@ func (s *Shard[V]) Expire(e *Entry[V], at int64) {
 }
 
 // overhead is the cost of an entry and its share of the buckets.
-func (*Shard[V]) overhead() int { return int(unsafe.Sizeof(Entry[V]{})) + 16 }
+func (*Shard[V]) overhead() int { return int(unsafe.Sizeof(Entry[V]{})) + 24 }
 
 func (s *Shard[V]) resize(size int) {
-	old := s.buckets
-	s.buckets = make([]*Entry[V], size)
-	for _, e := range old {
-		for e != nil {
-			next, head := e.next, s.bucket(e.key)
-			e.next, *head = *head, e
+	old, buckets := s.all(), make([]atomic.Pointer[Entry[V]], size)
+	for i := range old {
+		for e := old[i].Load(); e != nil; {
+			next := e.next.Load()
+			s.push(buckets, e)
 			e = next
 		}
 	}
+	s.buckets.Store(&buckets)
 }
