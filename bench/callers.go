@@ -60,7 +60,7 @@ func (*requestBody) Close() error { return nil }
 func httpCallers(handler http.Handler) func() caller {
 	return func() caller {
 		// A server's requests have a context that can be cancelled.
-		ctx, cancel := context.WithCancel(context.Background())
+		ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // Its parent holds nothing to release.
 		_ = cancel
 		req, body := httptest.NewRequestWithContext(ctx, http.MethodPost, "/charge", http.NoBody), new(requestBody)
 		w, keys, types, peers := &response{header: http.Header{}}, []string{""}, []string{""}, peers()

@@ -39,8 +39,14 @@ func printExactness(b *bench) {
 		limiter
 		place string
 	}{
-		{ourLimiter, inMemory}, {ourLimiter, onRedis}, {httprateLimiter, inMemory}, {sethvargoLimiter, inMemory}, {fiberLimiter, inMemory},
-		{ululeLimiter, onRedis}, {redisRate, onRedis}, {throttledLimiter, inMemory},
+		{ourLimiter, inMemory},
+		{ourLimiter, onRedis},
+		{httprateLimiter, inMemory},
+		{sethvargoLimiter, inMemory},
+		{fiberLimiter, inMemory},
+		{ululeLimiter, onRedis},
+		{redisRate, onRedis},
+		{throttledLimiter, inMemory},
 	} {
 		allow := l.make(b, l.place, rule)
 		var sent []time.Time

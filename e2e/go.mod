@@ -3,13 +3,26 @@ module github.com/onceguard/onceguard/e2e
 go 1.26.0
 
 require (
+	github.com/gin-gonic/gin v1.12.0
+	github.com/gofiber/fiber/v2 v2.52.16
+	github.com/gofiber/fiber/v3 v3.7.0
 	github.com/jackc/pgx/v5 v5.13.0
+	github.com/labstack/echo/v4 v4.16.6
+	github.com/labstack/echo/v5 v5.4.7
+	github.com/onceguard/onceguard/adapters/echo v0.0.0-00010101000000-000000000000
+	github.com/onceguard/onceguard/adapters/echov5 v0.0.0-00010101000000-000000000000
+	github.com/onceguard/onceguard/adapters/fiber v0.0.0-00010101000000-000000000000
+	github.com/onceguard/onceguard/adapters/fiberv3 v0.0.0-00010101000000-000000000000
+	github.com/onceguard/onceguard/adapters/gin v0.0.0-00010101000000-000000000000
+	github.com/onceguard/onceguard/adapters/nethttp v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/core v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/examples v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/internal/testbed v0.0.0-00010101000000-000000000000
+	github.com/onceguard/onceguard/stores/memory v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/stores/postgres v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/stores/redis v0.0.0-00010101000000-000000000000
 	github.com/redis/go-redis/v9 v9.24.0
+	github.com/valyala/fasthttp v1.78.0
 	go.mongodb.org/mongo-driver/v2 v2.10.1
 )
 
@@ -23,14 +36,11 @@ require (
 	github.com/cloudwego/base64x v0.1.6 // indirect
 	github.com/gabriel-vasile/mimetype v1.4.12 // indirect
 	github.com/gin-contrib/sse v1.1.0 // indirect
-	github.com/gin-gonic/gin v1.12.0 // indirect
 	github.com/go-playground/locales v0.14.1 // indirect
 	github.com/go-playground/universal-translator v0.18.1 // indirect
 	github.com/go-playground/validator/v10 v10.30.1 // indirect
 	github.com/goccy/go-json v0.10.5 // indirect
 	github.com/goccy/go-yaml v1.19.2 // indirect
-	github.com/gofiber/fiber/v2 v2.52.16 // indirect
-	github.com/gofiber/fiber/v3 v3.7.0 // indirect
 	github.com/gofiber/schema v1.9.3 // indirect
 	github.com/gofiber/utils/v2 v2.6.4 // indirect
 	github.com/google/uuid v1.6.0 // indirect
@@ -41,8 +51,6 @@ require (
 	github.com/json-iterator/go v1.1.12 // indirect
 	github.com/klauspost/compress v1.20.3 // indirect
 	github.com/klauspost/cpuid/v2 v2.4.0 // indirect
-	github.com/labstack/echo/v4 v4.16.6 // indirect
-	github.com/labstack/echo/v5 v5.4.7 // indirect
 	github.com/labstack/gommon v0.5.0 // indirect
 	github.com/leodido/go-urn v1.4.0 // indirect
 	github.com/mattn/go-colorable v0.1.16 // indirect
@@ -52,13 +60,6 @@ require (
 	github.com/modern-go/reflect2 v1.0.2 // indirect
 	github.com/molecule-man/go-brrr v1.3.1 // indirect
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
-	github.com/onceguard/onceguard/adapters/echo v0.0.0-00010101000000-000000000000 // indirect
-	github.com/onceguard/onceguard/adapters/echov5 v0.0.0-00010101000000-000000000000 // indirect
-	github.com/onceguard/onceguard/adapters/fiber v0.0.0-00010101000000-000000000000 // indirect
-	github.com/onceguard/onceguard/adapters/fiberv3 v0.0.0-00010101000000-000000000000 // indirect
-	github.com/onceguard/onceguard/adapters/gin v0.0.0-00010101000000-000000000000 // indirect
-	github.com/onceguard/onceguard/adapters/nethttp v0.0.0-00010101000000-000000000000 // indirect
-	github.com/onceguard/onceguard/stores/memory v0.0.0-00010101000000-000000000000 // indirect
 	github.com/onceguard/onceguard/stores/mongo v0.0.0-00010101000000-000000000000 // indirect
 	github.com/pandatix/go-abnf v0.5.5 // indirect
 	github.com/pelletier/go-toml/v2 v2.2.4 // indirect
@@ -76,7 +77,6 @@ require (
 	github.com/twitchyliquid64/golang-asm v0.15.1 // indirect
 	github.com/ugorji/go/codec v1.3.1 // indirect
 	github.com/valyala/bytebufferpool v1.0.0 // indirect
-	github.com/valyala/fasthttp v1.78.0 // indirect
 	github.com/valyala/fasttemplate v1.2.2 // indirect
 	github.com/xdg-go/scram v1.4.0 // indirect
 	github.com/xdg-go/stringprep v1.0.4 // indirect

@@ -11,9 +11,9 @@ set -euo pipefail
 tools=${ONCEGUARD_TOOLS:-$HOME/.cache/onceguard}
 servers=(redis7 redis8 valkey-server mongod postgres pgbouncer)
 
-# describe sets a tool's program, a pattern for its --version, and its packages.
+# describe sets a tool's program, a pattern for the version that it prints, and its packages.
 describe() {
-  program=$1 version=. conda='' debian=''
+  program=$1 ask=--version version=. conda='' debian=''
   case $1 in
     redis7) program=redis-server version='^Redis.* v=7' conda=redis-server=7 ;;
     redis8) program=redis-server version='^Redis.* v=8' conda=redis-server=8 ;;
@@ -23,6 +23,7 @@ describe() {
     postgres) debian=postgresql; [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || conda=postgresql ;;
     pgbouncer) debian=pgbouncer ;;
     wrk) conda=wrk debian=wrk ;;
+    oldest-go) program=go ask=version version='go1\.26\.0 ' conda=go-nocgo=1.26.0 ;;
     golangci-lint) version='go1\.(2[6-9]|[3-9])' conda=golangci-lint=2.12 ;;
     *) echo "unknown tool $1" >&2; exit 2 ;;
   esac
@@ -31,7 +32,7 @@ describe() {
 link() {
   local path
   for path in "$(command -v "$program" || true)" "$tools/$1/bin/$program" /usr/sbin/"$program" /usr/lib/postgresql/*/bin/"$program"; do
-    if [ -x "$path" ] && [[ $("$path" --version 2>&1 || true) =~ $version ]]; then
+    if [ -x "$path" ] && [[ $("$path" "$ask" 2>&1 || true) =~ $version ]]; then
       ln -sf "$(realpath "$path")" "$tools/bin/$1"
       return
     fi

@@ -51,5 +51,5 @@ var framework = web.Framework[*fiber.Ctx]{
 		return 0
 	},
 	// Both of the timeout package's wrappers return this very error.
-	CutOff: func(_ *fiber.Ctx, _ context.Context, err error) bool { return errors.Is(err, fiber.ErrRequestTimeout) },
+	CutOff: func(_ context.Context, _ *fiber.Ctx, err error) bool { return errors.Is(err, fiber.ErrRequestTimeout) },
 }

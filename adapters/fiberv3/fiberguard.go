@@ -54,7 +54,7 @@ var framework = web.Framework[fiber.Ctx]{
 	PreRefuses: true,
 }
 
-func cutOff(c fiber.Ctx, run context.Context, err error) (cut bool) {
+func cutOff(run context.Context, c fiber.Ctx, err error) (cut bool) {
 	if c.RequestCtx().LastTimeoutErrorResponse() != nil {
 		return true
 	}

@@ -116,7 +116,7 @@ func (c *inlineContext) get(timeout time.Duration) context.Context {
 		if c.made = time.Now(); c.stop != nil {
 			c.stop()
 		}
-		c.ctx, c.stop = context.WithTimeout(context.Background(), timeout)
+		c.ctx, c.stop = context.WithTimeout(context.Background(), timeout) //nolint:gosec // The next one stops it, or it ends by itself.
 	}
 	return c.ctx
 }

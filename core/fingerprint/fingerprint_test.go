@@ -61,10 +61,25 @@ func TestOfRefusesWhatJSONWouldLose(t *testing.T) {
 func TestPartsCannotRunTogether(t *testing.T) {
 	seen := map[Sum]Request{}
 	for _, r := range []Request{
-		{Method: "ab"}, {Method: "a", Path: "b"}, {Path: "ab"}, {Path: "a", Query: "b"}, {Query: "ab"}, {Query: "a=b"},
-		{Query: "a&b"}, {Query: "a%26b"}, {Query: "a;b"}, {Query: "a%3Bb"}, {Query: "%"}, {Query: "%25"},
-		{Path: "/a/b"}, {Path: "/a%2Fb"}, {Path: "/a%252Fb"}, {ContentType: "ab"}, {ContentType: "a", Body: []byte("b")},
-		{ContentEncoding: "ab"}, {Body: []byte("ab")},
+		{Method: "ab"},
+		{Method: "a", Path: "b"},
+		{Path: "ab"},
+		{Path: "a", Query: "b"},
+		{Query: "ab"},
+		{Query: "a=b"},
+		{Query: "a&b"},
+		{Query: "a%26b"},
+		{Query: "a;b"},
+		{Query: "a%3Bb"},
+		{Query: "%"},
+		{Query: "%25"},
+		{Path: "/a/b"},
+		{Path: "/a%2Fb"},
+		{Path: "/a%252Fb"},
+		{ContentType: "ab"},
+		{ContentType: "a", Body: []byte("b")},
+		{ContentEncoding: "ab"},
+		{Body: []byte("ab")},
 	} {
 		if other, ok := seen[r.Sum()]; ok {
 			t.Errorf("%+v hashes like %+v", r, other)

@@ -3,6 +3,7 @@ package idempotency
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/onceguard/onceguard/core/driver"
@@ -120,10 +121,8 @@ func IsTimeout(err error) bool {
 			return true
 		}
 	case interface{ Unwrap() []error }:
-		for _, err := range wrapper.Unwrap() {
-			if IsTimeout(err) {
-				return true
-			}
+		if slices.ContainsFunc(wrapper.Unwrap(), IsTimeout) {
+			return true
 		}
 	}
 	return errors.Is(err, context.DeadlineExceeded)

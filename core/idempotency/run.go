@@ -60,8 +60,8 @@ func (r *Run) detach(caller context.Context) {
 	r.Context, r.cancel = context.WithCancelCause(context.WithoutCancel(caller))
 	if deadline, ok := caller.Deadline(); ok {
 		var stop context.CancelFunc
-		r.Context, stop = context.WithDeadline(r.Context, deadline)
-		_ = stop // cancelling its parent stops the timer too
+		r.Context, stop = context.WithDeadline(r.Context, deadline) //nolint:gosec // Cancelling its parent stops the timer too.
+		_ = stop
 	}
 	r.stops = append(r.stops, context.AfterFunc(caller, r.hungUp))
 }

@@ -72,7 +72,7 @@ type Framework[C any] struct {
 	// CutOff reports whether timeout middleware inside the guard answered for
 	// the handler, which may still be using c. It is not asked if the chain
 	// returned after the run's own deadline.
-	CutOff func(c C, run context.Context, err error) bool
+	CutOff func(run context.Context, c C, err error) bool
 	// PreRefuses says that the server runs the chain for requests that it has
 	// refused, with their status set and no body.
 	PreRefuses bool

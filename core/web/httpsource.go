@@ -93,7 +93,7 @@ func readBody(src io.Reader, declared, limit int) ([]byte, error) {
 		switch buf = buf[:len(buf)+n]; {
 		case len(buf) > limit:
 			return nil, &http.MaxBytesError{Limit: int64(limit)}
-		case err == io.EOF: //nolint:errorlint // Readers return it bare.
+		case err == io.EOF:
 			return buf, nil
 		case err != nil:
 			return nil, err

@@ -54,7 +54,7 @@ func (m *Idempotency[C]) serveRun(c C, fw *Framework[C], s *bufferedSource, run 
 	// Past the run's deadline, timeout middleware outside the guard is at work
 	// on c, and a failure could be that of another one inside.
 	late := expired(run)
-	if late && err != nil || !late && fw.CutOff(c, run, err) {
+	if late && err != nil || !late && fw.CutOff(run, c, err) {
 		returned = true
 		run.Fail(idempotency.CutOff, errCutOff)
 		return err

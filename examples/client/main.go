@@ -28,7 +28,8 @@ func newClient() *retryablehttp.Client {
 		_ = resp.Body.Close()
 		resp.Body = io.NopCloser(bytes.NewReader(body))
 		var problem struct{ Retryable bool }
-		return err != nil || json.Unmarshal(body, &problem) == nil && problem.Retryable, nil
+		garbled := err != nil || json.Unmarshal(body, &problem) != nil
+		return garbled || problem.Retryable, ctx.Err()
 	}
 	return client
 }

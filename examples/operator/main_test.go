@@ -31,7 +31,9 @@ func TestSettling(t *testing.T) {
 	defer server.Close()
 
 	for want, finding := range map[int][]string{http.StatusCreated: {"charged", "{}"}, http.StatusGatewayTimeout: {"not-charged"}} {
-		retry := func() testbed.Reply { return testbed.Send(http.MethodPost, server.URL, "{}", "Idempotency-Key", finding[0]) }
+		retry := func() testbed.Reply {
+			return testbed.Send(http.MethodPost, server.URL, "{}", "Idempotency-Key", finding[0])
+		}
 		if retry(); retry().Code() != "outcome_unknown" {
 			t.Fatal("the outcome is not unknown")
 		}

@@ -67,7 +67,10 @@ func StartPgBouncer(t T, behind Postgres) Postgres {
 	config := filepath.Join(p.Dir, "pgbouncer.ini")
 	Must(t, os.WriteFile(config, fmt.Appendf(nil, "[databases]\npostgres = host=127.0.0.1 port=%s user=postgres\n[pgbouncer]\n"+
 		"listen_addr = 127.0.0.1\nlisten_port = %s\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 6\n",
-		behind.Port(), p.Port()), 0o644)) //nolint:gosec // Another user must read it.
+		behind.Port(), p.Port()), 0o600))
+	if p.user != nil {
+		Must(t, os.Chown(config, int(p.user.Uid), int(p.user.Gid)))
+	}
 	p.Start(program, config)
 	return p
 }

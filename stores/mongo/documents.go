@@ -116,7 +116,7 @@ func (d documents) read(ctx context.Context, swaps []*driver.Swap) error {
 	if err != nil {
 		return err
 	}
-	defer cursor.Close(ctx) //nolint:errcheck // Err below has what matters.
+	defer cursor.Close(ctx)
 	var now int64
 	rows := make(map[string]driver.Row, len(swaps))
 	for cursor.Next(ctx) {

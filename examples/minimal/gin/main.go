@@ -1,10 +1,10 @@
-// This is the least that puts both guards on Gin.
+// This is the least that puts both guards on Gin, with each account's keys kept apart.
 package main
 
 import (
 	"crypto/rand"
+	"errors"
 	"log"
-	"net/http"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -17,17 +17,16 @@ import (
 
 func main() {
 	store := memstore.New(nil)
-	guard, err := idempotency.New(idempotency.Config{Store: store})
-	if err != nil {
+	guard, err1 := idempotency.New(idempotency.Config{Store: store})
+	limiter, err2 := ratelimit.New(ratelimit.Config{Store: store, Name: "api", Limit: 100, Window: 15 * time.Minute})
+	if err := errors.Join(err1, err2); err != nil {
 		log.Fatal(err)
 	}
-	limiter, err := ratelimit.New(ratelimit.Config{Store: store, Name: "api", Limit: 100, Window: 15 * time.Minute})
-	if err != nil {
-		log.Fatal(err)
-	}
+	account := func(c *gin.Context) string { return c.GetString(gin.AuthUserKey) }
 
 	r := gin.Default()
-	r.Use(ginguard.RateLimit(limiter, nil), ginguard.Idempotency(guard, nil))
-	r.POST("/charge", func(c *gin.Context) { c.String(http.StatusCreated, rand.Text()) })
-	log.Fatal(r.Run("localhost:3000"))
+	r.Use(ginguard.RateLimit(limiter, nil), gin.BasicAuth(gin.Accounts{"demo": "secret"}))
+	r.Use(ginguard.Idempotency(guard, &ginguard.IdempotencyOptions{Scope: account}))
+	r.POST("/charge", func(c *gin.Context) { c.JSON(201, gin.H{"chargeId": rand.Text()}) })
+	log.Fatal(r.Run()) // on $PORT, or 8080
 }

@@ -86,7 +86,7 @@ func onNetHTTP(r Routes) Server {
 		status, answer := r.charge(req)
 		w.Header().Set("Content-Type", jsonType)
 		w.WriteHeader(status)
-		_, _ = w.Write(answer)
+		_, _ = w.Write(answer) //nolint:gosec // It is JSON, and holds no text from the client.
 	}))))
 	return httpServer(mux)
 }

@@ -1,0 +1,47 @@
+# "work" is every module in go.work; ./... would skip them all.
+BIN = $(shell scripts/tools.sh bin)
+MODULES = $(shell go list -m -f '{{.Dir}}')
+FUZZTIME = 2m
+
+.PHONY: test test-long lint modules fuzz bench
+
+# Two packages at a time would starve each other's servers on a small machine.
+# The second run has the tests that the race detector would upset.
+test:
+	scripts/tools.sh install
+	go test -race -count=1 -p 1 -timeout 30m work
+	go test -count=1 ./adapters/gin ./stores/memory
+	go test -count=1 -run Allocat ./e2e
+	@scripts/tools.sh report
+
+test-long:
+	scripts/tools.sh install
+	go test -count=1 -timeout 60m -v ./e2e -long
+	@scripts/tools.sh report
+
+lint:
+	scripts/tools.sh install golangci-lint
+	go vet work
+	$(BIN)/golangci-lint run $(addsuffix /...,$(MODULES))
+
+# Each module by itself, on the oldest Go and libraries that it asks for.
+modules:
+	scripts/tools.sh install oldest-go
+	set -e; export GOWORK=off CGO_ENABLED=0 GOTOOLCHAIN=local; unset GOROOT; for module in $(MODULES); do \
+		cd $$module; go mod tidy -diff; \
+		case $$module in \
+			*/bench|*/e2e|*/examples|*/testbed) go vet ./...;; \
+			*) $(BIN)/oldest-go test ./...;; \
+		esac; \
+	done
+
+fuzz:
+	set -e; for package in fingerprint driver web; do \
+		for target in $$(go test ./core/$$package -list '^Fuzz' | grep '^Fuzz'); do \
+			go test ./core/$$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+		done; \
+	done
+
+bench:
+	@scripts/tools.sh install redis8 mongod postgres wrk
+	@go run ./bench $(BENCHFLAGS)

@@ -1,0 +1,39 @@
+package echoguard_test
+
+import (
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+
+	"github.com/labstack/echo/v5"
+
+	echoguard "github.com/onceguard/onceguard/adapters/echov5"
+	"github.com/onceguard/onceguard/core/driver"
+	"github.com/onceguard/onceguard/core/idempotency"
+)
+
+func Example() {
+	guard, err := idempotency.New(idempotency.Config{Store: driver.NewMemory(driver.MemoryOptions{})})
+	if err != nil {
+		log.Fatal(err)
+	}
+	e := echo.New()
+	e.Use(echoguard.Idempotency(guard, nil))
+	e.POST("/charge", func(c *echo.Context) error {
+		fmt.Println("charging")
+		return c.NoContent(http.StatusCreated)
+	})
+
+	for range 2 {
+		req := httptest.NewRequest(http.MethodPost, "/charge", http.NoBody)
+		req.Header.Set("Idempotency-Key", "order-1")
+		w := httptest.NewRecorder()
+		e.ServeHTTP(w, req)
+		fmt.Println(w.Code, w.Header()["Idempotent-Replay"])
+	}
+	// Output:
+	// charging
+	// 201 []
+	// 201 [true]
+}
