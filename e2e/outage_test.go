@@ -144,3 +144,5 @@ func TestAHungStoreUnderLoad(t *testing.T) {
 		}
 	})
 }
+
+func (b backend) directURL() string { return strings.Replace(b.url, b.proxy.Addr, b.Addr, 1) }

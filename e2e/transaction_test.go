@@ -225,9 +225,7 @@ func TestEveryAdapterCommitsBeforeItAnswers(t *testing.T) {
 		}
 		server, err := service.New(framework, routes)
 		testbed.Must(t, err)
-		l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-		testbed.Must(t, err)
-		go func() { _ = server.Serve(l) }()
+		addr := listen(t, server.Serve)
 		for _, c := range []struct {
 			key, charge  string
 			rollBack     bool
@@ -250,7 +248,7 @@ func TestEveryAdapterCommitsBeforeItAnswers(t *testing.T) {
 				return c.status
 			}
 			send := func() testbed.Reply {
-				return testbed.Send(http.MethodPost, "http://"+l.Addr().String()+"/charge", "{}", "Idempotency-Key", key)
+				return testbed.Send(http.MethodPost, "http://"+addr+"/charge", "{}", "Idempotency-Key", key)
 			}
 			got := send()
 			if got.Status != c.want || got.Replayed() || c.want == 503 && got.Code() != "not_committed" || c.want < 500 && !send().Replayed() {
@@ -258,7 +256,6 @@ func TestEveryAdapterCommitsBeforeItAnswers(t *testing.T) {
 			}
 			b.holds(key, c.ledger...)
 		}
-		testbed.Must(t, server.Shutdown(t.Context()))
 	}
 }
 

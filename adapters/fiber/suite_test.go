@@ -20,7 +20,7 @@ import (
 
 func exchange(c *fiber.Ctx) *adaptertest.Exchange {
 	return &adaptertest.Exchange{
-		Context: c.UserContext(), Own: c.Context(), Body: c.BodyRaw, AddHeader: c.Response().Header.Add,
+		Context: c.UserContext(), Own: c.Context(), SetContext: c.SetUserContext, Body: c.BodyRaw, AddHeader: c.Response().Header.Add,
 		Header: func(name string) string { return c.Get(name) },
 		Send: func(status int, body []byte) error {
 			c.Set("Content-Type", "application/json")

@@ -46,7 +46,11 @@ func record(c *gin.Context, rec *web.Recorder) {
 	c.Set(idempotency.ContextKey, idempotency.FromContext(c.Request.Context()))
 	c.Next()
 
-	exit := web.Exit{Request: c.Request, Advisory: true, Status: w.chosen}
+	exit := web.Exit{Request: c.Request, Advisory: !c.IsAborted(), Status: w.chosen}
+	if _, ours := c.Get(idempotency.ContextKey); !ours {
+		// Engine.HandleContext resets the context, and its writer with it.
+		exit.Bypassed, exit.Status = true, c.Writer.Status()
+	}
 	for _, err := range c.Errors[min(earlier, len(c.Errors)):] {
 		exit.Err = errors.Join(exit.Err, err)
 	}

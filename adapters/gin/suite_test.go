@@ -18,7 +18,7 @@ import (
 
 func exchange(c *gin.Context) *adaptertest.Exchange {
 	x := adaptertest.HTTP(c.Writer, c.Request)
-	x.Own = c
+	x.Own, x.SetContext = c, func(ctx context.Context) { c.Request = c.Request.WithContext(ctx) }
 	x.Send = func(status int, body []byte) error {
 		c.Data(status, "application/json", body)
 		return nil

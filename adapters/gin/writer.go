@@ -53,8 +53,8 @@ func (w *writer) WriteHeaderNow() {
 }
 
 func (w *writer) Write(p []byte) (int, error) {
-	if len(p) == 0 && w.chosen == 0 {
-		return 0, nil // gzip middleware does this for a handler that wrote nothing
+	if len(p) == 0 {
+		return 0, nil // gzip middleware does this even for a handler that failed
 	}
 	w.WriteHeaderNow()
 	n, err := w.rec.Write(p)

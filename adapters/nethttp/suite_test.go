@@ -43,6 +43,10 @@ func adapter(route func(chain []wrapper, handler http.Handler) http.Handler) ada
 		CORS:     cors.AllowAll().Handler,
 		Timeouts: []func(time.Duration) wrapper{middleware.Timeout, func(d time.Duration) wrapper {
 			return func(next http.Handler) http.Handler { return http.TimeoutHandler(next, d, "too slow") }
+		}, func(d time.Duration) wrapper {
+			return func(next http.Handler) http.Handler {
+				return middleware.SetHeader("Content-Type", "application/json")(http.TimeoutHandler(next, d, `"too slow"`))
+			}
 		}},
 	}
 }

@@ -54,10 +54,12 @@ type Exchange struct {
 	// Context is the one that the framework has handlers pass on.
 	Context context.Context
 	// Own is the framework's context, if that is a [context.Context] too.
-	Own       context.Context
-	Header    func(name string) string
-	Body      func() []byte
-	AddHeader func(name, value string)
+	// SetContext, which replaces Context, is needed only then.
+	Own        context.Context
+	SetContext func(context.Context)
+	Header     func(name string) string
+	Body       func() []byte
+	AddHeader  func(name, value string)
 	// Send answers as application/json.
 	Send func(status int, body []byte) error
 	// Stream answers 200 with whatever write sends.

@@ -2,8 +2,10 @@ package adaptertest
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 
 	"github.com/onceguard/onceguard/core/idempotency"
@@ -82,6 +84,7 @@ func endingCases[C, M any](r *rig[C, M]) {
 	r.ends("a panic", panics, 500, freed)
 	r.ends("an error", fails(errDeclined), 0, freed)
 	r.ends("a panic after a success", func(x *Exchange) error { return errors.Join(r.charge(x), panics(x)) }, 0, abandoned)
+	r.ends("a panic after a redirect", func(x *Exchange) error { return errors.Join(answers(303)(x), panics(x)) }, 0, abandoned)
 	r.ends("500 after Keep", keeping(answers(500)), 500, finished)
 	r.ends("401 after Keep", keeping(answers(401)), 401, finished)
 	r.ends("504 after Keep", keeping(answers(504)), 504, abandoned)
@@ -93,11 +96,22 @@ func endingCases[C, M any](r *rig[C, M]) {
 	r.ends("a panic with KeepFailures", panics, 500, abandoned, keepFailures)
 	if r.Errors != nil {
 		r.ends("an error after Keep", keeping(fails(errDeclined)), 0, abandoned)
+		_, unencodable := json.Marshal(math.NaN())
+		r.ends("an answer that cannot be encoded", fails(unencodable), 0, abandoned)
 		r.ends("a timeout error", fails(fmt.Errorf("charging: %w", context.DeadlineExceeded)), 0, abandoned)
 	}
 	if r.StatusError != nil {
 		r.ends("returning 500 after Keep", keeping(fails(r.StatusError(500))), 500, finished)
 	}
+	r.rule("Keep works under a context made from the framework's own", func(r *rig[C, M]) {
+		r.serve(keeping(answers(http.StatusInternalServerError)), r.Middleware(func(x *Exchange) bool {
+			if x.Own != nil {
+				x.SetContext(context.WithoutCancel(x.Own))
+			}
+			return true
+		}), r.guard(nil))
+		r.isFinished(r.post().is(http.StatusInternalServerError))
+	})
 	r.rule("the provider key is the same on every attempt", func(r *rig[C, M]) {
 		r.serve(func(x *Exchange) error {
 			return x.Send(http.StatusInternalServerError, []byte(idempotency.ProviderKey(x.Context)))

@@ -3,6 +3,7 @@ package driver
 import (
 	"cmp"
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"sync"
@@ -18,8 +19,7 @@ const (
 	maxQueued = 8192 // calls waiting for a lane, not counting urgent ones
 	// While round trips are shorter than this, two lanes keep both ends busy,
 	// and more would only make the batches smaller.
-	nearby   = 700 * time.Microsecond
-	maxAlone = 8 // large calls on the wire
+	nearby = 700 * time.Microsecond
 )
 
 // BatchOptions tunes a [Batcher].
@@ -29,6 +29,12 @@ type BatchOptions struct {
 	// Inline says that send returns by its context's deadline. A lone caller
 	// that cannot be cancelled then sends for itself, and wakes no goroutine.
 	Inline bool
+	// Alone is how many large calls may be on the wire at once. Zero means 8.
+	Alone int
+	// Shed is for one shard of several, whose failure is no outage of the
+	// store. From a timeout to the next answer, a call that is not urgent gets
+	// [ErrBusy] unless nothing else is on the wire.
+	Shed bool
 }
 
 // Batcher merges concurrent calls into one round trip. It sends at once when a
@@ -38,9 +44,10 @@ type BatchOptions struct {
 // A caller leaves when its context ends or the timeout passes, even if the
 // driver underneath heeds neither. Its call may still be sent.
 type Batcher[C any] struct {
-	send  func(context.Context, []C) error
-	opts  BatchOptions
-	alone chan struct{}
+	send    func(context.Context, []C) error
+	opts    BatchOptions
+	alone   chan struct{}
+	stalled atomic.Bool
 
 	mu       sync.Mutex
 	queue    []*batch[C]
@@ -65,14 +72,14 @@ type batch[C any] struct {
 // call itself. An error from send fails the whole batch.
 func NewBatcher[C any](send func(ctx context.Context, calls []C) error, opts BatchOptions) *Batcher[C] {
 	opts.Timeout, opts.Lanes = cmp.Or(opts.Timeout, DefaultTimeout), cmp.Or(opts.Lanes, 1)
-	return &Batcher[C]{send: send, opts: opts, alone: make(chan struct{}, maxAlone)}
+	return &Batcher[C]{send: send, opts: opts, alone: make(chan struct{}, cmp.Or(opts.Alone, 8))}
 }
 
 // Do sends call with its neighbours and overwrites it with the answered one. An
 // urgent call goes ahead of the queue, and is never refused with [ErrBusy].
 func (b *Batcher[C]) Do(ctx context.Context, call *C, urgent bool) error {
 	b.mu.Lock()
-	if !urgent && b.queued >= maxQueued {
+	if !urgent && (b.queued >= maxQueued || b.senders > 0 && b.stalled.Load()) {
 		b.mu.Unlock()
 		return ErrBusy
 	}
@@ -87,7 +94,11 @@ func (b *Batcher[C]) Do(ctx context.Context, call *C, urgent bool) error {
 	b.queued++
 	b.startSender()
 	b.mu.Unlock()
-	return joined.wait(ctx, i, call)
+	err := joined.wait(ctx, i, call)
+	if b.opts.Shed && errors.Is(err, ErrTimeout) {
+		b.stalled.Store(true)
+	}
+	return err
 }
 
 func (b *Batcher[C]) sendInline(call *C) error {
@@ -123,20 +134,21 @@ func (c *inlineContext) get(timeout time.Duration) context.Context {
 
 // DoAlone is Do for a large call, which would hold up its neighbours.
 func (b *Batcher[C]) DoAlone(ctx context.Context, call *C) error {
-	own := b.newBatch(1)
-	own.calls = append(own.calls, *call)
+	patience := time.NewTimer(b.opts.Timeout)
+	defer patience.Stop()
 	select {
 	case b.alone <- struct{}{}:
-		go func() {
-			defer func() { <-b.alone }()
-			b.run(own)
-		}()
-	case <-own.ctx.Done():
+	case <-patience.C:
 		return ErrBusy
 	case <-ctx.Done():
-		own.wake()
 		return ctx.Err()
 	}
+	own := b.newBatch(1)
+	own.calls = append(own.calls, *call)
+	go func() {
+		defer func() { <-b.alone }()
+		b.run(own)
+	}()
 	return own.wait(ctx, 0, call)
 }
 
@@ -221,6 +233,9 @@ func (b *Batcher[C]) run(sent *batch[C]) {
 	if sent.ctx.Err() == nil {
 		sent.err = b.send(sent.ctx, sent.calls)
 		sent.done.Store(sent.err == nil || sent.ctx.Err() == nil)
+		if b.opts.Shed && sent.ctx.Err() == nil {
+			b.stalled.Store(false)
+		}
 	}
 }
 

@@ -105,3 +105,18 @@ func TestTheQueueIsBoundedAndUrgentCallsGoFirst(t *testing.T) {
 		time.Sleep(time.Second)
 	})
 }
+
+func TestWaitingBehindLargeCallsIsNoTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := doubler(new(atomic.Int32), BatchOptions{Alone: 1})
+		var callers sync.WaitGroup
+		for range 4 {
+			callers.Go(func() {
+				if err := b.DoAlone(t.Context(), new(-1)); errors.Is(err, ErrTimeout) {
+					t.Error("a server that answered every call was said to time out")
+				}
+			})
+		}
+		callers.Wait()
+	})
+}

@@ -49,22 +49,51 @@ func (c *Counts) send(ctx context.Context, calls []pendingHit) error {
 		}
 		byKey[key] = append(byKey[key], &calls[i])
 	}
-	for len(swaps) > 0 {
+	reserved := map[uint64]time.Time{}
+	for round := 0; len(swaps) > 0; round++ {
 		if err := c.swap(ctx, swaps); err != nil {
 			return err
 		}
-		unsettled := swaps[:0]
+		unsettled, writing := swaps[:0], false
 		for _, swap := range swaps {
-			if swap.Won {
-				continue
-			}
-			if write := decide(&swap, byKey[swap.Key]); write.Data != "" {
-				unsettled = append(unsettled, Swap{Key: swap.Key, Old: swap.Found.Stamp, New: newStamp(), Whole: true, Write: write})
+			if next, again := retry(&swap, byKey[swap.Key], reserved); again {
+				unsettled, writing = append(unsettled, next), writing || next.New != 0
 			}
 		}
-		swaps = unsettled
+		if swaps = unsettled; len(swaps) > 0 && !writing && !pause(ctx, min(round, 4)) {
+			return ctx.Err()
+		}
 	}
 	return nil
+}
+
+// reserveFor is how long others leave a reserved row alone.
+const reserveFor = 150 * time.Millisecond
+
+// retry returns a key's next swap. An instance that is further from the store
+// than its rivals would lose every race for a hot key. So a loser reserves the
+// row with an even stamp, and the others let it write next. That is only a
+// courtesy: every write is still conditional.
+func retry(last *Swap, calls []*pendingHit, reserved map[uint64]time.Time) (next Swap, again bool) {
+	if last.Won {
+		return next, false
+	}
+	write, stamp := decide(last, calls), last.Found.Stamp
+	if next = (Swap{Key: last.Key, Whole: true}); write.Data == "" {
+		return next, false
+	}
+	theirs := stamp != 0 && stamp%2 == 0 && !(last.Reserve && stamp == last.New)
+	if theirs && reserved[stamp].IsZero() {
+		reserved[stamp] = time.Now()
+	}
+	switch {
+	case theirs && time.Since(reserved[stamp]) < reserveFor:
+	case stamp%2 == 1 && (last.New != 0 || len(reserved) > 0):
+		next.Reserve, next.New = true, newStamp()<<1
+	default:
+		next.Old, next.New, next.Write = stamp, newStamp(), write
+	}
+	return next, true
 }
 
 func decide(swap *Swap, calls []*pendingHit) Write {

@@ -59,7 +59,7 @@ func (m *Memory) Decide(hit *Hit, v *Verdict) error {
 func (m *Memory) charge(c *counter, hit *Hit, now int64, v *Verdict) (open bool) {
 	c.Lock()
 	if open = c.open; open {
-		c.apply(hit, now, v)
+		c.apply(hit, now, v, &m.budget)
 		if size := int32(c.size()); size != c.charged {
 			m.budget.Charge(int(size - c.charged))
 			c.charged = size
@@ -75,7 +75,7 @@ func (m *Memory) decideLocked(key table.Key, hit *Hit, now int64, v *Verdict) bo
 	defer shard.Unlock()
 	e := shard.Find(key)
 	if e == nil && hit.Op != Take {
-		new(Windows).apply(hit, now, v)
+		new(Windows).apply(hit, now, v, nil)
 		return true
 	}
 	if e == nil {

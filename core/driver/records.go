@@ -1,9 +1,25 @@
 package driver
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // maxRounds bounds the tries of a step whose row others keep changing.
 const maxRounds = 100
+
+// pause waits before another try at a row that is locked, and reports whether
+// the caller is still there. All the rounds together wait about two seconds.
+func pause(ctx context.Context, round int) bool {
+	timer := time.NewTimer(time.Duration(round+1) * 400 * time.Microsecond)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
 
 // Records serves idempotency steps from a table of rows. A claim, a replay and
 // a finish each take one round trip, shared with concurrent callers.
@@ -18,17 +34,18 @@ func NewRecords(swap SwapFunc, opts BatchOptions) *Records {
 
 // Apply applies an idempotency step.
 func (rs *Records) Apply(ctx context.Context, step Step) (Record, error) {
-	return step.settle(func(swap *Swap) error {
+	return step.settle(ctx, func(swap *Swap) error {
 		if swap.Whole || len(swap.Data) > LargeRow {
 			return rs.batcher.DoAlone(ctx, swap)
 		}
-		return rs.batcher.Do(ctx, swap, step.Op != Claim)
+		// Only a claim's first try may be refused: after it, the claim may have landed.
+		return rs.batcher.Do(ctx, swap, step.Op != Claim || !swap.Guess)
 	})
 }
 
 // Through applies the step with no batching, as inside a transaction.
 func (s *Step) Through(ctx context.Context, send SwapFunc) (Record, error) {
-	return s.settle(func(swap *Swap) error {
+	return s.settle(ctx, func(swap *Swap) error {
 		one := []Swap{*swap}
 		defer func() { *swap = one[0] }()
 		return send(ctx, one)
@@ -38,7 +55,7 @@ func (s *Step) Through(ctx context.Context, send SwapFunc) (Record, error) {
 // settle writes what the step would make of the likeliest row: none for a
 // claim, and the untouched claim for its owner's steps. If another row is
 // there, the answer carries it, and the step is worked out again on that.
-func (s *Step) settle(send func(*Swap) error) (r Record, err error) {
+func (s *Step) settle(ctx context.Context, send func(*Swap) error) (r Record, err error) {
 	swap := &Swap{Key: s.Key}
 	switch s.Op {
 	case Claim:
@@ -49,7 +66,7 @@ func (s *Step) settle(send func(*Swap) error) (r Record, err error) {
 		swap.Old, swap.Guess, swap.New, swap.Write = s.Token, true, newStamp(), s.change(&r, s.Lease+s.TTL)
 	case Inspect, Resolve, Forget:
 	}
-	for range maxRounds {
+	for round := range maxRounds {
 		if err = send(swap); err == nil {
 			err = swap.Err
 		}
@@ -60,6 +77,9 @@ func (s *Step) settle(send func(*Swap) error) (r Record, err error) {
 			return r, nil
 		}
 		found := swap.Found
+		if found.Stamp != 0 && found.Stamp == swap.Old && found.Left > 0 && !pause(ctx, round) {
+			break
+		}
 		if *swap = (Swap{Key: s.Key, Whole: swap.Whole || found.Large}); found.Large || found.Unread {
 			continue
 		}

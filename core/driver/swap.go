@@ -20,6 +20,9 @@ type Swap struct {
 	// write must also fail if the row is gone or has expired. A store that
 	// cannot tell whether a guess landed may leave Won false.
 	Guess bool
+	// Reserve asks to set only the stamp, whatever it is unless it is even,
+	// and then to read the row. Only [Counts] does, and Won stays false.
+	Reserve bool
 	// Whole asks for Found.Data even if it is longer than [LargeRow].
 	Whole bool
 	New   uint64
@@ -42,7 +45,7 @@ type Row struct {
 }
 
 // SwapFunc carries out swaps, each atomically, and fills in their answers.
-// Several may name one key.
+// Several may name one key. A write may lose to a lock rather than wait for it.
 type SwapFunc func(ctx context.Context, swaps []Swap) error
 
 func newStamp() uint64 { return rand.Uint64() | 1 }

@@ -3,6 +3,8 @@ package driver
 import (
 	"time"
 	"unsafe"
+
+	"github.com/onceguard/onceguard/core/internal/table"
 )
 
 // resolution is the longest limit that keeps a full log, and the number of
@@ -28,11 +30,11 @@ type admission struct{ at, count int64 }
 // Apply decides a hit at the given time, in Unix nanoseconds, and reports
 // whether it changed the windows.
 func (ws *Windows) Apply(h *Hit, now int64) (v Verdict, changed bool) {
-	changed = ws.apply(h, now, &v)
+	changed = ws.apply(h, now, &v, nil)
 	return v, changed
 }
 
-func (ws *Windows) apply(h *Hit, now int64, v *Verdict) (changed bool) {
+func (ws *Windows) apply(h *Hit, now int64, v *Verdict, budget *table.Budget) (changed bool) {
 	now = max(now, ws.latest)
 	*v = Verdict{At: now}
 	if h.Op == Reset {
@@ -62,7 +64,7 @@ func (ws *Windows) apply(h *Hit, now int64, v *Verdict) (changed bool) {
 			if w == nil {
 				w = ws.open(rule.Window, now)
 			}
-			w.admit(now, cost, limit)
+			w.admit(now, cost, limit, budget)
 			ws.latest = now
 		}
 		remaining, resetAt := w.standing(limit, now)
@@ -150,14 +152,16 @@ func (w *window) standing(limit, now int64) (remaining int, resetAt int64) {
 	return int(max(0, limit-w.total)), w.fallsTo(min(limit, w.total) - 1)
 }
 
-// admit merges into the newest entry where it may. That moves the entry's time
-// forward, so its slots free up a little late and never early.
-func (w *window) admit(now, cost, limit int64) {
+// admit merges into the newest entry where it may, or where a budget leaves no
+// room for another. That moves the entry's time forward, so its slots free up
+// late and never early.
+func (w *window) admit(now, cost, limit int64, budget *table.Budget) {
 	w.total += cost
-	if w.n > 0 && limit > resolution {
+	if w.n > 0 {
 		// Whole microseconds, which is all that a server's script can count in.
 		last, part := w.entry(w.n-1), w.span/(1000*resolution)*1000
-		if last.count*resolution < limit && last.at >= now-now%part {
+		if limit > resolution && last.count*resolution < limit && last.at >= now-now%part ||
+			w.n == len(w.ring) && budget != nil && !budget.Fits(0) {
 			last.at, last.count = now, last.count+cost
 			return
 		}

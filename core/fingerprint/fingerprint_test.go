@@ -49,8 +49,16 @@ func TestOfRefusesWhatJSONWouldLose(t *testing.T) {
 	for want, v := range map[string]any{
 		"hidden.note": map[string]any{"deep": []any{&hidden{note: "x"}}},
 		"cents.n":     map[string]cents{"not addressable": {1}},
-		"UTF-8":       "\xff",
-		"chan":        make(chan int),
+		`named "Amount"`: struct {
+			charge
+			refund
+		}{},
+		"embedded Time": struct {
+			time.Time
+			Amount int
+		}{},
+		"UTF-8": "\xff",
+		"chan":  make(chan int),
 	} {
 		if _, err := Of(v); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error that names %s", err, want)

@@ -20,20 +20,20 @@ func FromContext(ctx context.Context) *Run {
 // key. It also covers the runs that this one is nested in. Outside a run, as in
 // a request with no key, there is nothing to keep and it returns nil.
 //
-// It fails if the run has already been cut off, or if it is transactional and
+// It fails if the run has already been cut off or taken over, or if it is transactional and
 // the store cannot record the change. The run's context is then cancelled, and
 // the side effect must not happen.
 func Keep(ctx context.Context) error {
 	own := FromContext(ctx)
-	for r := own; r != nil; r = FromContext(r.caller) {
+	for r := own; r != nil; r = r.outer {
 		r.mu.Lock()
-		ended, repeatable := r.ended, r.mode == driver.Repeatable
+		ended, lost, repeatable := r.ended, r.lost, r.mode == driver.Repeatable
 		if !ended {
 			r.promise = kept
 		}
 		r.mu.Unlock()
 		var err error
-		if ended && r == own {
+		if lost || ended && r == own {
 			err = ErrClaimLost
 		} else if repeatable && !ended {
 			err = r.raise(driver.Kept)

@@ -81,8 +81,8 @@ func (k *keeper) queue(r *Run, step *driver.Step) {
 	p := &pendingWrite{step: *step, cost: int64(pendingCost + len(step.Body)), until: time.Now().Add(step.Lease + step.TTL)}
 	p.step.Body = bytes.Clone(step.Body)
 	k.backlog.Add(p.cost)
-	r.pending.Store(p)
 	k.insert(r)
+	r.pending.Store(p) // last, since a retry may settle the run from here on
 	k.keepRetrying(0)
 }
 

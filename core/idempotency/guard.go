@@ -39,7 +39,8 @@ func New(cfg Config) (*Guard, error) {
 	g.keeper.guard = g
 	g.memory, _ = cfg.Store.(*driver.Memory)
 	g.breaker = breaker.New(cfg.Store, cfg.Logger, func(ctx context.Context) error {
-		_, err := cfg.Store.Apply(ctx, driver.Step{Op: driver.Inspect, Key: driver.Key{byte(rand.Uint32())}})
+		// A write, since a store that has lost its replicas still reads.
+		_, err := cfg.Store.Apply(ctx, driver.Step{Op: driver.Free, Key: driver.Key{byte(rand.Uint32())}, Token: rand.Uint64() | 1, TTL: time.Millisecond})
 		return err
 	})
 	return g, nil

@@ -71,6 +71,7 @@ func (k *keeper) renew(r *Run) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.ended && (held.Token != step.Token || held.State != driver.Running) {
+		r.lost = true
 		r.cancel(ErrClaimLost)
 		k.remove(r)
 	}

@@ -18,6 +18,7 @@ type Run struct {
 	context.Context
 	cancel context.CancelCauseFunc
 	caller context.Context
+	outer  *Run // the run that this one is nested in
 	guard  *Guard
 	key    string
 	attempt
@@ -29,6 +30,7 @@ type Run struct {
 	succeeded bool // the run has begun a successful answer
 	streaming bool // some of its answer has left
 	flushed   bool
+	lost      bool // another has the key
 	ended     bool
 	tx        driver.Tx
 	stops     []func() bool
@@ -44,7 +46,7 @@ const (
 )
 
 func (g *Guard) newRun(ctx context.Context, req *Request, a *attempt, mode driver.Mode) *Run {
-	r := &Run{caller: ctx, guard: g, key: req.Key, attempt: *a, mode: mode}
+	r := &Run{caller: ctx, outer: FromContext(ctx), guard: g, key: req.Key, attempt: *a, mode: mode}
 	if !req.Detach || ctx.Done() == nil {
 		r.Context, r.cancel = context.WithCancelCause(ctx)
 	} else {
@@ -90,7 +92,7 @@ func (r *Run) Value(key any) any {
 // Holds reports whether this run, or one that it runs inside, holds key for an
 // HTTP request under a guard of g's name.
 func (r *Run) Holds(g *Guard, key string) bool {
-	for ; r != nil; r = FromContext(r.caller) {
+	for ; r != nil; r = r.outer {
 		r.mu.Lock()
 		holds := !r.ended && r.op == "" && r.key == key && r.guard.cfg.Name == g.cfg.Name
 		r.mu.Unlock()

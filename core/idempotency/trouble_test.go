@@ -49,7 +49,7 @@ func TestATakeoverShutsTheOldOwnerOut(t *testing.T) {
 		var cause error
 		in.start(func(ctx context.Context) (string, error) {
 			<-ctx.Done()
-			cause = context.Cause(ctx)
+			cause = idempotency.Keep(ctx)
 			return "stale", nil
 		})
 		in.link.cut()
@@ -67,7 +67,7 @@ func TestATakeoverShutsTheOldOwnerOut(t *testing.T) {
 		time.Sleep(time.Minute)
 		synctest.Wait()
 		if other.meets("resuming true", nil); !errors.Is(cause, idempotency.ErrClaimLost) || in.log.count("could not be stored") != 1 {
-			t.Errorf("the old owner was cancelled with %v, and logged %s", cause, &in.log.text)
+			t.Errorf("the old owner was told %v by Keep, and logged %s", cause, &in.log.text)
 		}
 	})
 }

@@ -203,3 +203,18 @@ func TestACallerThatLeavesIsNoOutage(t *testing.T) {
 		}
 	})
 }
+
+func TestAHungStoreIsFoundOutByCallersWithShortDeadlines(t *testing.T) {
+	bubble(t, ratelimit.Config{Limit: 100, Window: time.Hour}, func(f fixture) {
+		f.store.hung.Store(true)
+		var d ratelimit.Decision
+		for range 7 {
+			ctx, cancel := context.WithTimeout(f.Context(), 500*time.Millisecond)
+			d, _ = f.Allow(ctx, "k")
+			cancel()
+		}
+		if !d.Allowed || !d.Degraded {
+			f.Errorf("after three seconds, got %+v", d)
+		}
+	})
+}

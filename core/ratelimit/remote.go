@@ -25,7 +25,8 @@ func (l *Limiter) connect() {
 	l.refusals = newRefusals()
 	l.local = sync.OnceValue(func() *driver.Memory { return driver.NewMemory(driver.MemoryOptions{MaxBytes: localBytes}) })
 	l.breaker = breaker.New(l.cfg.Store, l.cfg.Logger, func(ctx context.Context) error {
-		_, err := l.cfg.Store.Count(ctx, driver.Hit{Op: driver.Peek, Limiter: rand.Uint64(), Cost: 1, Rules: l.rules})
+		// A write, since a store that has lost its replicas still reads.
+		_, err := l.cfg.Store.Count(ctx, driver.Hit{Limiter: rand.Uint64(), Cost: 1, Rules: []Rule{{Limit: 1, Window: time.Millisecond}}})
 		return err
 	})
 }

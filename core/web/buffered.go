@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"mime/multipart"
 	"net"
 	"net/http"
 	"sync"
@@ -31,10 +32,12 @@ type Buffered struct {
 		Body() []byte
 		BodyStream() io.Reader
 		SetBodyStream(body io.Reader, size int)
+		MultipartForm() (*multipart.Form, error)
 	}
 	// RequestHeader is a *fasthttp.RequestHeader.
 	RequestHeader interface {
 		Host() []byte
+		ContentLength() int
 		Peek(name string) []byte
 		VisitAll(visit func(name, value []byte))
 	}
@@ -141,18 +144,32 @@ func (s *bufferedSource) body(limit int) ([]byte, *refusal) {
 		}
 		return nil, tooLarge
 	}
-	body, err := readBody(stream, 0, limit)
-	if err == nil {
+	declared, contentType := s.RequestHeader.ContentLength(), borrow(s.RequestHeader.Peek("Content-Type"))
+	body, err := readBody(stream, declared, limit)
+	short := len(body) < declared || len(body) == 0 && declared == chunked && contentType != ""
+	if err == nil && !short {
 		s.streamed = body
 		s.rewind()
 		return body, nil
 	}
-	s.Conn.SetConnectionClose() // the rest of the body must not be read as a request
+	s.Conn.SetConnectionClose() // what is left of the body must not be read as a request
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, tooLarge
 	}
+	if err == nil {
+		// Earlier middleware may have read the stream, and kept a form.
+		if form, err := s.Request.MultipartForm(); err == nil {
+			return encodeMultipart(form, contentType, limit)
+		}
+		if len(body) == 0 {
+			return nil, bodyConsumed
+		}
+	}
 	return nil, unreadable
 }
+
+// chunked is the ContentLength of a body that declares none.
+const chunked = -1
 
 func (s *bufferedSource) rewind() {
 	if s.streamed != nil {

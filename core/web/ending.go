@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -60,7 +61,23 @@ func fail(run *idempotency.Run, ending idempotency.Ending, status int, err error
 	run.Fail(ending, err)
 }
 
-func succeeds(status int) bool { return status >= 200 && status <= 299 }
+func succeeds(status int) bool { return status >= 200 && status <= 399 }
+
+// wasAnswering reports whether err comes from encoding an answer, which a
+// handler does once its work is done.
+func wasAnswering(err error) bool {
+	_, badType := errors.AsType[*json.UnsupportedTypeError](err)
+	_, badValue := errors.AsType[*json.UnsupportedValueError](err)
+	_, badMarshaler := errors.AsType[*json.MarshalerError](err)
+	return badType || badValue || badMarshaler
+}
+
+// misrendered reports whether an error handler has made a failure of an error
+// that would have committed the run's transaction.
+func misrendered(run *idempotency.Run, status int) (idempotency.Ending, bool) {
+	ending, final := endingOf(status, false)
+	return ending, !final && run.Transactional()
+}
 
 // expired reports whether ctx's deadline has passed. Its Err would not tell,
 // since timeout middleware cancels the context as it returns.

@@ -110,7 +110,7 @@ func readBody(src io.Reader, declared, limit int) ([]byte, error) {
 func (s *httpSource) consumed(untouched bool) bool {
 	r := s.r
 	if len(s.read) == 0 {
-		return r.ContentLength > 0 || r.ContentLength < 0 && !untouched && r.Header.Get("Content-Type") != ""
+		return r.ContentLength > 0 || len(s.kept) > 0 || r.ContentLength < 0 && !untouched && r.Header.Get("Content-Type") != ""
 	}
 	if r.MultipartForm != nil {
 		return true // only what follows the last part is left
@@ -125,10 +125,7 @@ func (s *httpSource) salvage(limit int) (body []byte, refused *refusal) {
 	case s.kept != nil:
 		body = s.kept
 	case form != nil && len(form.Value)+len(form.File) > 0:
-		var err error
-		if body, err = encodeMultipart(form, s.r.Header.Get("Content-Type")); err != nil {
-			return nil, bodyConsumed
-		}
+		return encodeMultipart(form, s.r.Header.Get("Content-Type"), limit)
 	case len(s.r.PostForm) > 0:
 		body = []byte(s.r.PostForm.Encode())
 	default:
@@ -140,7 +137,7 @@ func (s *httpSource) salvage(limit int) (body []byte, refused *refusal) {
 	return body, nil
 }
 
-func encodeMultipart(form *multipart.Form, contentType string) ([]byte, error) {
+func encodeMultipart(form *multipart.Form, contentType string, limit int) ([]byte, *refusal) {
 	_, params, err := mime.ParseMediaType(contentType)
 	var body bytes.Buffer
 	w := multipart.NewWriter(&body)
@@ -155,8 +152,13 @@ func encodeMultipart(form *multipart.Form, contentType string) ([]byte, error) {
 			err = errors.Join(err, copyFile(w, file))
 		}
 	}
-	err = errors.Join(err, w.Close())
-	return body.Bytes(), err
+	if errors.Join(err, w.Close()) != nil {
+		return nil, bodyConsumed
+	}
+	if body.Len() > limit {
+		return nil, tooLarge
+	}
+	return body.Bytes(), nil
 }
 
 func copyFile(w *multipart.Writer, file *multipart.FileHeader) error {

@@ -18,17 +18,18 @@ import (
 // back until that is stored, unless the handler flushes or writes more than
 // can be stored. After [Recorder.End], it passes everything straight through.
 type Recorder struct {
-	w       http.ResponseWriter
-	outer   *http.Request
-	inner   *http.Request
-	run     *idempotency.Run
-	limit   int
-	abort   func() admission // the answer for a transaction that did not commit
-	header  http.Header      // the handler's own copy
-	before  []field
-	status  int // 0 until the handler has answered
-	second  int // a status that came too late to be sent
-	untyped bool
+	w        http.ResponseWriter
+	outer    *http.Request
+	inner    *http.Request
+	run      *idempotency.Run
+	limit    int
+	abort    func() admission // the answer for a transaction that did not commit
+	header   http.Header      // the handler's own copy
+	before   []field
+	status   int  // 0 until the handler has answered
+	second   int  // a status that came too late to be sent
+	untyped  bool // the handler set no Content-Type
+	timedOut bool // the answer is http.TimeoutHandler's
 
 	buf      []byte // the answer as it is stored
 	head     int    // where its body starts
@@ -99,6 +100,7 @@ func (r *Recorder) WriteHeader(status int) {
 		r.w.WriteHeader(status)
 	default:
 		r.fix(status)
+		r.watchHeader()
 	}
 }
 
@@ -161,7 +163,7 @@ func (r *Recorder) Write(p []byte) (int, error) {
 	if r.status == 0 {
 		r.fix(http.StatusOK)
 	}
-	switch {
+	switch r.watchWrite(); {
 	case len(p) == 0:
 		return 0, nil
 	case r.status == http.StatusNoContent || r.status == http.StatusNotModified:

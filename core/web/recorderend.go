@@ -2,6 +2,7 @@ package web
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"net/http"
 
@@ -20,6 +21,8 @@ type Exit struct {
 	// Status is one that the handler chose and has not written: Err's own, or
 	// one that the framework has noted.
 	Status int
+	// Bypassed says that the handler got round the recorder, and answered with Status.
+	Bypassed bool
 	// Render writes Err to the recorder. It is called only if that answer is stored.
 	Render func()
 }
@@ -29,6 +32,10 @@ type Exit struct {
 func (r *Recorder) End(exit Exit) error {
 	defer r.finish(exit.Request)
 	late := exit.Request != nil && expired(exit.Request.Context())
+	if exit.Bypassed {
+		r.run.Succeeding() // Keep may have been out of its reach too
+		r.status, r.sending, r.lost = exit.Status, true, true
+	}
 	if r.status != 0 {
 		r.endAnswered(&exit, late)
 		return exit.Err
@@ -38,10 +45,15 @@ func (r *Recorder) End(exit Exit) error {
 		if exit.Render(); r.status == 0 {
 			r.fix(exit.Status)
 		}
-		r.store(ending)
+		if rendered, failed := misrendered(r.run, r.status); failed {
+			r.run.Fail(rendered, exit.Err)
+			r.send()
+		} else {
+			r.store(ending)
+		}
 		return nil
 	case exit.Err != nil:
-		if succeeds(exit.Status) {
+		if succeeds(exit.Status) || wasAnswering(exit.Err) {
 			r.run.Succeeding()
 		}
 		r.shareHeader()
@@ -88,7 +100,8 @@ func (r *Recorder) endAnswered(exit *Exit, late bool) {
 	if stored {
 		ended := late || r.run.Err() != nil
 		r.lost = r.lost || aborted || r.declared >= 0 && r.size != r.declared && r.status != http.StatusNotModified ||
-			r.sending && (ended || exit.Err != nil || r.outer.Context().Err() != nil) || ended && failed
+			r.sending && (ended || exit.Err != nil || r.outer.Context().Err() != nil) ||
+			failed && ending == idempotency.Success && !r.provenWhole()
 		r.store(ending)
 		return
 	}
@@ -103,11 +116,10 @@ func (r *Recorder) endAnswered(exit *Exit, late bool) {
 	}
 }
 
-// fromTimeoutHandler recognises http.TimeoutHandler's answer, which comes while
-// the handler runs on.
-func (r *Recorder) fromTimeoutHandler() bool {
-	return r.status == http.StatusServiceUnavailable && r.size > 0 && !r.sending &&
-		(r.untyped || bytes.HasPrefix(r.buf[r.head:], []byte("<html><head><title>Timeout</title>")))
+// provenWhole reports whether the body itself shows that nothing was to follow.
+func (r *Recorder) provenWhole() bool {
+	body := r.buf[min(r.head, len(r.buf)):]
+	return r.size == r.declared || r.status != http.StatusOK && r.size == 0 || bytes.ContainsAny(body, "]}") && json.Valid(body)
 }
 
 func (r *Recorder) store(ending idempotency.Ending) {
@@ -130,6 +142,9 @@ func (r *Recorder) discard() {
 }
 
 func (r *Recorder) refuse() {
+	if r.sending && r.lost {
+		return // the handler got round the recorder
+	}
 	r.discard()
 	a := r.abort()
 	a.answer.writeTo(r.w, a.extra)

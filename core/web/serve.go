@@ -70,7 +70,9 @@ func (m *Idempotency[C]) serveRun(c C, fw *Framework[C], s *bufferedSource, run 
 func (m *Idempotency[C]) conclude(c C, fw *Framework[C], s *bufferedSource, run *idempotency.Run, before []field, err error) error {
 	status, late, answered := s.Response.StatusCode(), expired(fw.Context(c)), s.noteSuccess(run)
 	if err != nil {
-		status = fw.Status(err)
+		if status = fw.Status(err); wasAnswering(err) {
+			run.Succeeding()
+		}
 	}
 	ending, stored := judge(run, status, late, err)
 	switch {
@@ -91,6 +93,10 @@ func (m *Idempotency[C]) conclude(c C, fw *Framework[C], s *bufferedSource, run 
 			s.Response.SetStatusCode(http.StatusInternalServerError)
 		}
 		status = s.Response.StatusCode()
+		if rendered, failed := misrendered(run, status); failed {
+			run.Fail(rendered, err)
+			return nil
+		}
 	}
 	result := idempotency.Result{Ending: ending, Note: uint16(status)}
 	// Reading a stream here would drain it, or never end.

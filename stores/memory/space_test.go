@@ -75,3 +75,17 @@ func TestAFullStoreEvictsNothingAndReusesWhatExpires(t *testing.T) {
 		}
 	}
 }
+
+func TestWindowsDoNotGrowPastTheCap(t *testing.T) {
+	store := memstore.New(&memstore.Options{MaxBytes: 2 << 20})
+	limiter, _ := ratelimit.New(ratelimit.Config{Store: store, Name: "api", Limit: 100, Window: time.Hour})
+	base, admitted := heapInUse(), 0
+	for i := range 5000 * 101 {
+		if d, _ := limiter.Allow(t.Context(), strconv.Itoa(i%5000)); d.Allowed && !d.Degraded {
+			admitted++
+		}
+	}
+	if used := heapInUse() - base; used > 5<<19 || admitted != 5000*100 || store.Len() != 5000 {
+		t.Errorf("a store of 2 MiB took %d bytes, and admitted %d", used, admitted)
+	}
+}

@@ -53,6 +53,10 @@ func (d documents) swap(ctx context.Context, swaps []driver.Swap) error {
 // model shapes each write so that the batch's result shows whether it landed.
 func (d documents) model(swap *driver.Swap) mongo.WriteModel {
 	id := d.id(swap.Key)
+	if swap.Reserve {
+		odd := bson.D{{Key: "_id", Value: id}, {Key: "stamp", Value: one("$bitsAllSet", 1)}}
+		return mongo.NewUpdateOneModel().SetFilter(odd).SetUpdate(one("$set", one("stamp", int64(swap.New))))
+	}
 	filter, document := one("_id", id), bson.D{
 		{Key: "_id", Value: id},
 		{Key: "stamp", Value: int64(swap.New)},

@@ -54,7 +54,8 @@ func (o *Options) complete() (opts Options, err error) {
 
 const (
 	lanes    = 2
-	ownConns = lanes + 3 // and one each for the limiter, large rows and the sweep
+	alone    = 2
+	ownConns = lanes + alone + 2 // and one each for the limiter and the sweep
 )
 
 // Store serves both guards.
@@ -72,7 +73,7 @@ type Store struct {
 // New returns a store on pool's database, and creates its tables unless they
 // exist. Many instances may do so at once.
 //
-// The store opens up to five connections of its own with pool's settings, so
+// The store opens up to six connections of its own with pool's settings, so
 // that a busy pool cannot starve a lease. It uses pool itself only for [Tx] and
 // [DoTx], and never closes or reconfigures it.
 func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Store, error) {
@@ -98,7 +99,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Store, error)
 		own.Close()
 		return nil, fmt.Errorf("pgstore: creating the tables: %w", err)
 	}
-	batching := driver.BatchOptions{Timeout: options.Timeout, Lanes: lanes}
+	batching := driver.BatchOptions{Timeout: options.Timeout, Lanes: lanes, Alone: alone}
 	s := &Store{
 		lent: pool, own: own, timeout: options.Timeout, keys: keys,
 		records: driver.NewRecords(keys.isolating(own), batching),

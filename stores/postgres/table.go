@@ -14,8 +14,9 @@ import (
 	"github.com/onceguard/onceguard/core/driver"
 )
 
-// A batch is one transaction of up to three statements. Each takes its locks in
-// the order of its keys, which is what LATERAL is for, so batches cannot deadlock.
+// A batch is one transaction. Its inserts go in the order of their keys, so
+// batches cannot deadlock, and its updates skip a row that is locked, so a
+// stalled owner holds up no other key. LATERAL keeps each to the primary key.
 const (
 	// NOT EXISTS keeps a replay from waiting on the row's lock.
 	insertSQL = `INSERT INTO {table} (id, stamp, data, expires_at)
@@ -26,22 +27,24 @@ const (
 	updateSQL = `UPDATE {table} t
 		SET stamp = w.stamp, data = w.data, expires_at = clock_timestamp() + w.ttl * interval '1 microsecond'
 		FROM unnest($1::bytea[], $2::bigint[], $3::bytea[], $4::bigint[], $5::bigint[], $6::bool[]) AS w (id, stamp, data, ttl, old, guess),
-			LATERAL (SELECT id FROM {table} WHERE id = w.id AND stamp = w.old FOR UPDATE) held
+			LATERAL (SELECT id FROM {table} WHERE id = w.id AND stamp = w.old FOR UPDATE SKIP LOCKED) held
 		WHERE t.id = held.id AND t.id = ANY ($1::bytea[]) AND t.stamp = w.old AND (NOT w.guess OR t.expires_at > clock_timestamp())`
+	reserveSQL = `UPDATE {table} SET stamp = $2::bigint WHERE id = (
+		SELECT id FROM {table} WHERE id = $1::bytea AND stamp & 1 = 1 FOR UPDATE SKIP LOCKED)`
 	// A row that has the new stamp shows that its swap won.
 	selectSQL = `SELECT t.stamp, t.expires_at, clock_timestamp(),
-			CASE WHEN t.stamp <> w.stamp AND (w.whole OR octet_length(t.data) <= $4::int) THEN t.data END
+			CASE WHEN (t.stamp <> w.stamp OR t.stamp & 1 = 0) AND (w.whole OR octet_length(t.data) <= $4::int) THEN t.data END
 		FROM unnest($1::bytea[], $2::bigint[], $3::bool[]) WITH ORDINALITY AS w (id, stamp, whole, n)
 		LEFT JOIN LATERAL (SELECT * FROM {table} WHERE id = w.id OFFSET 0) t ON true
 		ORDER BY w.n`
 )
 
 // table is one of the two tables, which have the same shape.
-type table struct{ name, insert, update, read string }
+type table struct{ name, insert, update, reserve, read string }
 
 func newTable(name string) *table {
 	t := &table{name: name}
-	t.insert, t.update, t.read = t.sql(insertSQL), t.sql(updateSQL), t.sql(selectSQL)
+	t.insert, t.update, t.reserve, t.read = t.sql(insertSQL), t.sql(updateSQL), t.sql(reserveSQL), t.sql(selectSQL)
 	return t
 }
 
@@ -74,9 +77,11 @@ func (t *table) swap(ctx context.Context, db batchSender, swaps []driver.Swap) e
 	slices.SortFunc(sorted, func(a, b *driver.Swap) int { return bytes.Compare(a.Key[:], b.Key[:]) })
 	var inserts, updates, all columns
 	for _, swap := range sorted {
-		if all.ask(swap); swap.New != 0 && swap.Old == 0 {
+		switch all.ask(swap); {
+		case swap.New == 0 || swap.Reserve:
+		case swap.Old == 0:
 			inserts.write(swap)
-		} else if swap.New != 0 {
+		default:
 			updates.write(swap)
 		}
 	}
@@ -86,6 +91,11 @@ func (t *table) swap(ctx context.Context, db batchSender, swaps []driver.Swap) e
 	}
 	if c := updates; len(c.ids) > 0 {
 		batch.Queue(t.update, c.ids, c.stamps, c.data, c.ttls, c.olds, c.guesses)
+	}
+	for _, swap := range sorted {
+		if swap.Reserve {
+			batch.Queue(t.reserve, swap.Key[:], int64(swap.New))
+		}
 	}
 	batch.Queue(t.read, all.ids, all.stamps, all.wholes, driver.LargeRow).Query(func(rows pgx.Rows) error {
 		for i := 0; rows.Next(); i++ {
@@ -111,7 +121,7 @@ func scan(rows pgx.Rows, swap *driver.Swap) error {
 	}
 	swap.Won, swap.Found = false, driver.Row{Now: now.UnixNano()}
 	if stamp != nil {
-		swap.Won = uint64(*stamp) == swap.New
+		swap.Won = uint64(*stamp) == swap.New && !swap.Reserve
 		swap.Found = driver.Row{Stamp: uint64(*stamp), Data: string(data), Large: data == nil, Left: expires.Sub(now), Now: now.UnixNano()}
 	}
 	return nil

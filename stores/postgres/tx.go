@@ -91,7 +91,7 @@ func (t *runTx) Commit(ctx context.Context, finish driver.Step) error {
 	if t.conn.Conn().PgConn().TxStatus() != 'T' {
 		return driver.ErrRolledBack
 	}
-	record, err := finish.Through(ctx, func(ctx context.Context, swaps []driver.Swap) error { return t.keys.swap(ctx, t.tx, swaps) })
+	record, err := finish.Through(ctx, func(ctx context.Context, swaps []driver.Swap) error { return t.keys.swap(ctx, t, swaps) })
 	if err != nil {
 		return err
 	}
@@ -99,6 +99,13 @@ func (t *runTx) Commit(ctx context.Context, finish driver.Step) error {
 		return idempotency.ErrClaimLost
 	}
 	return t.tx.Commit(ctx)
+}
+
+// SendBatch has the server end the transaction if its owner stalls while it
+// holds the key's row, which would keep every retry out.
+func (t *runTx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
+	batch.Queue("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+	return t.tx.SendBatch(ctx, batch)
 }
 
 // Rollback cannot leave the transaction open: if it fails, pgx closes the connection.

@@ -96,7 +96,7 @@ func (s *Store) validate() (err error) {
 }
 
 func (s *Store) newServer() *server {
-	batching := driver.BatchOptions{Timeout: s.opts.Timeout, Lanes: lanes, Inline: s.lone}
+	batching := driver.BatchOptions{Timeout: s.opts.Timeout, Lanes: lanes, Inline: s.lone, Shed: s.cluster != nil}
 	return &server{driver.NewRecords(s.swap, batching), driver.NewBatcher(s.count, batching)}
 }
 

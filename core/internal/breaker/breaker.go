@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/onceguard/onceguard/core/driver"
+	"github.com/onceguard/onceguard/core/internal/table"
 )
 
 const (
@@ -28,12 +29,15 @@ type Breaker struct {
 	log       *slog.Logger
 	probe     func(context.Context) error
 	selfTimed bool
+	now       func() int64
 
-	down     atomic.Bool
-	failures atomic.Int32
+	down       atomic.Bool
+	failures   atomic.Int32
+	answeredAt atomic.Int64
 
 	mu       sync.Mutex
 	watching bool // a timer is pending or running
+	doubted  bool // a caller has left without its answer
 	outage   bool // its start was logged, and its end was not
 	failedAt time.Time
 	askedAt  time.Time
@@ -42,7 +46,7 @@ type Breaker struct {
 // New returns a breaker for store. probe makes a harmless call to it.
 func New[S any](store S, log *slog.Logger, probe func(context.Context) error) *Breaker {
 	_, selfTimed := any(store).(interface{ Timeout() time.Duration })
-	return &Breaker{log: log, probe: probe, selfTimed: selfTimed}
+	return &Breaker{log: log, probe: probe, selfTimed: selfTimed, now: table.Clock()}
 }
 
 // Up reports whether the store is worth calling.
@@ -63,15 +67,31 @@ func (b *Breaker) Up() bool {
 // Call runs one store call under a timeout, and learns from how it went.
 func (b *Breaker) Call(ctx context.Context, call func(context.Context) error) error {
 	err := b.bounded(ctx, call)
-	if err == nil {
-		if b.failures.Load() != 0 {
-			b.failures.Store(0)
-			b.down.Store(false)
-		}
-	} else if ctx.Err() == nil {
+	switch {
+	case err == nil:
+		b.answered()
+	case ctx.Err() == nil:
 		b.Failed(err)
+	default:
+		// If every caller leaves before the timeout, only a probe can meet it.
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.doubted = true; !b.watching {
+			b.watch(probeEvery)
+		}
 	}
 	return err
+}
+
+func (b *Breaker) answered() {
+	// Written only now and then, so that callers share the cache line.
+	if now := b.now(); now-b.answeredAt.Load() > int64(probeEvery/10) {
+		b.answeredAt.Store(now)
+	}
+	if b.failures.Load() != 0 || b.down.Load() {
+		b.failures.Store(0)
+		b.down.Store(false)
+	}
 }
 
 // bounded spares a store that enforces its own timeout the cost of a second timer.
@@ -95,7 +115,9 @@ func (b *Breaker) Failed(err error) {
 		b.log.Error("onceguard: the store is failing", "error", err)
 	}
 	timedOut := errors.Is(err, driver.ErrTimeout) || errors.Is(err, context.DeadlineExceeded)
-	if !Definite(err) && (b.failures.Add(1) >= tripAfter || timedOut) {
+	// A store that has just answered others is not down: one of its shards is.
+	silent := b.now()-b.answeredAt.Load() > int64(probeEvery)
+	if !Definite(err) && (b.failures.Add(1) >= tripAfter || timedOut) && silent {
 		b.down.Store(true)
 	}
 	if !b.watching {
@@ -114,18 +136,23 @@ func (b *Breaker) watch(after time.Duration) {
 }
 
 func (b *Breaker) tick() {
-	probed := b.down.Load()
-	recovered := probed && b.bounded(context.Background(), b.probe) == nil
+	b.mu.Lock()
+	doubted := b.doubted
+	b.doubted = false
+	b.mu.Unlock()
+	if down := b.down.Load(); down || doubted {
+		if err := b.bounded(context.Background(), b.probe); err == nil || errors.Is(err, driver.ErrFull) {
+			b.answered()
+		} else if !down {
+			b.Failed(err)
+		}
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if recovered {
-		b.failures.Store(0)
-		b.down.Store(false)
-	}
 	switch down := b.down.Load(); {
-	case down && time.Since(b.askedAt) > probeFor:
+	case down && time.Since(b.askedAt) > probeFor, !down && !b.outage && !b.doubted:
 		b.watching = false
-	case !down && time.Since(b.failedAt) > quietFor:
+	case !down && b.outage && time.Since(b.failedAt) > quietFor:
 		b.watching, b.outage = false, false
 		b.log.Info("onceguard: the store has recovered")
 	default:

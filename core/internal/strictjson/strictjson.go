@@ -2,10 +2,13 @@
 package strictjson
 
 import (
+	"bytes"
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"strings"
 	"sync"
 	"unicode/utf8"
 )
@@ -32,6 +35,8 @@ type shape struct {
 	marshals, pointerMarshals bool
 	fields                    []int
 	dropped                   error
+	// promoted is an embedded field whose marshaler may speak for its siblings, or nil.
+	promoted []int
 }
 
 var shapes sync.Map // reflect.Type to *shape
@@ -50,10 +55,54 @@ func shapeOf(t reflect.Type) *shape {
 			case s.dropped == nil:
 				s.dropped = fmt.Errorf("JSON would drop the unexported field %s.%s: export it, or tag it `json:\"-\"`", t, f.Name)
 			}
+			if f.Anonymous && f.IsExported() && t.NumField() > 1 && marshals(reflect.PointerTo(f.Type)) {
+				s.promoted = f.Index
+			}
 		}
+		s.dropped = cmp.Or(s.dropped, findClash(t, map[string]bool{}, map[reflect.Type]bool{}))
 	}
 	shapes.Store(t, s)
 	return s
+}
+
+// findClash looks for two fields with one JSON name, of which at most one is kept.
+func findClash(t reflect.Type, names map[string]bool, seen map[reflect.Type]bool) (err error) {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if seen[t] {
+		return fmt.Errorf("JSON would drop the fields of %s, which is embedded twice", t)
+	}
+	seen[t] = true
+	for f := range t.Fields() {
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		switch key := cmp.Or(name, f.Name); {
+		case f.Tag.Get("json") == "-":
+		case f.Anonymous && name == "" && isStruct(f.Type):
+			err = cmp.Or(err, findClash(f.Type, names, seen))
+		case !f.IsExported():
+		case names[key]:
+			return fmt.Errorf("JSON would drop %s.%s or another field named %q: give one a tag", t, f.Name, key)
+		default:
+			names[key] = true
+		}
+	}
+	return err
+}
+
+// checkPromoted fails if v's JSON is only that of its embedded field.
+func checkPromoted(v reflect.Value, field []int) error {
+	if field == nil || !v.CanInterface() {
+		return nil
+	}
+	addressable := reflect.New(v.Type())
+	addressable.Elem().Set(v)
+	v = addressable.Elem()
+	whole, _ := json.Marshal(v.Addr().Interface()) // it has just succeeded
+	if part, err := json.Marshal(v.FieldByIndex(field).Addr().Interface()); err == nil && bytes.Equal(whole, part) {
+		return fmt.Errorf("JSON would drop every field of %s but the embedded %s: name that field", v.Type(), v.Type().FieldByIndex(field).Name)
+	}
+	return nil
 }
 
 func marshals(t reflect.Type) bool {
@@ -71,7 +120,7 @@ func check(v reflect.Value) error {
 	}
 	s := shapeOf(v.Type())
 	if s.marshals || s.pointerMarshals && v.CanAddr() {
-		return nil
+		return checkPromoted(v, s.promoted)
 	}
 	err := s.dropped
 	switch v.Kind() {
