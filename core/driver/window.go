@@ -21,7 +21,8 @@ type Windows struct {
 // window is a ring of admissions, oldest first.
 type window struct {
 	span, total int64
-	head, n     int
+	partEnd     int64 // of the newest entry, or 0 if that has not been worked out
+	head, n     int32
 	ring        []admission
 }
 
@@ -111,9 +112,9 @@ func (ws *Windows) open(span time.Duration, now int64) *window {
 	return &ws.list[len(ws.list)-1]
 }
 
-func (w *window) entry(i int) *admission {
-	if i += w.head; i >= len(w.ring) {
-		i -= len(w.ring)
+func (w *window) entry(i int32) *admission {
+	if i += w.head; int(i) >= len(w.ring) {
+		i -= int32(len(w.ring))
 	}
 	return &w.ring[i]
 }
@@ -129,7 +130,7 @@ func (w *window) trim(now int64) {
 	for w.n > 0 && w.ring[w.head].at+w.span <= now {
 		w.total -= w.ring[w.head].count
 		w.n--
-		if w.head++; w.head == len(w.ring) {
+		if w.head++; int(w.head) == len(w.ring) {
 			w.head = 0
 		}
 	}
@@ -137,7 +138,7 @@ func (w *window) trim(now int64) {
 
 // fallsTo returns when the total, which is above target, will have fallen to it.
 func (w *window) fallsTo(target int64) int64 {
-	for i, total := 0, w.total; ; i++ {
+	for i, total := int32(0), w.total; ; i++ {
 		e := w.entry(i)
 		if total -= e.count; total <= target || i == w.n-1 {
 			return e.at + w.span
@@ -146,10 +147,13 @@ func (w *window) fallsTo(target int64) int64 {
 }
 
 func (w *window) standing(limit, now int64) (remaining int, resetAt int64) {
-	if w == nil || w.n == 0 {
+	switch {
+	case w == nil || w.n == 0:
 		return int(limit), now
+	case w.total <= limit:
+		return int(limit - w.total), w.ring[w.head].at + w.span
 	}
-	return int(max(0, limit-w.total)), w.fallsTo(min(limit, w.total) - 1)
+	return 0, w.fallsTo(limit - 1)
 }
 
 // admit merges into the newest entry where it may, or where a budget leaves no
@@ -158,20 +162,31 @@ func (w *window) standing(limit, now int64) (remaining int, resetAt int64) {
 func (w *window) admit(now, cost, limit int64, budget *table.Budget) {
 	w.total += cost
 	if w.n > 0 {
-		// Whole microseconds, which is all that a server's script can count in.
-		last, part := w.entry(w.n-1), w.span/(1000*resolution)*1000
-		if limit > resolution && last.count*resolution < limit && last.at >= now-now%part ||
-			w.n == len(w.ring) && budget != nil && !budget.Fits(0) {
+		last := w.entry(w.n - 1)
+		if limit > resolution && last.count*resolution < limit && w.inPart(last, now) ||
+			w.full() && budget != nil && !budget.Fits(0) {
 			last.at, last.count = now, last.count+cost
 			return
 		}
 	}
-	if w.n == len(w.ring) {
+	if w.full() {
 		w.grow()
 	}
-	w.n++
+	w.n, w.partEnd = w.n+1, 0
 	*w.entry(w.n - 1) = admission{now, cost}
 }
+
+// inPart reports whether now is in the same part of the window as the newest entry.
+func (w *window) inPart(newest *admission, now int64) bool {
+	if now >= w.partEnd {
+		// Whole microseconds, which is all that a server's script can count in.
+		part := w.span / (1000 * resolution) * 1000
+		w.partEnd = newest.at - newest.at%part + part
+	}
+	return now < w.partEnd
+}
+
+func (w *window) full() bool { return int(w.n) == len(w.ring) }
 
 func (w *window) grow() {
 	size := max(2, 2*w.n)

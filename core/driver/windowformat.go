@@ -42,7 +42,7 @@ func DecodeWindows(data string) (Windows, error) {
 		if millis == 0 || millis > MaxTTL.Milliseconds() || n == 0 || n*cellSize > len(data) {
 			return Windows{}, ErrUnreadable
 		}
-		w := window{span: millis * int64(time.Millisecond), n: n, ring: make([]admission, n, n+1)}
+		w := window{span: millis * int64(time.Millisecond), n: int32(n), ring: make([]admission, n, n+1)}
 		var newest int64
 		for i := range w.ring {
 			micros, count := readUint(data[:7]), readUint(data[7:cellSize])

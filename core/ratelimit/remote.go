@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"time"
 
@@ -55,6 +56,7 @@ func (l *Limiter) ask(ctx context.Context, hit *driver.Hit) (v driver.Verdict, s
 }
 
 func (l *Limiter) count(ctx context.Context, hit *driver.Hit) (v driver.Verdict, err error) {
+	hit.Key = strings.Clone(hit.Key) // it may point into a server's buffers, and a store may keep it
 	err = l.breaker.Call(ctx, func(ctx context.Context) error {
 		v, err = l.cfg.Store.Count(ctx, *hit)
 		return err

@@ -87,6 +87,16 @@ var windowRules = []rule[ratelimit.Store]{
 			}
 		}
 	}),
+	windowRule("a key lasts as long as its newest admission", func(l *limiter) {
+		for _, limit := range []int{100, 1_000_000} {
+			var original driver.Windows
+			hit := driver.Hit{Key: strconv.Itoa(limit), Cost: 1, Rules: []driver.Rule{{Limit: limit, Window: 300 * time.Millisecond}}}
+			for range 90 {
+				time.Sleep(5 * time.Millisecond)
+				l.agree(&original, hit)
+			}
+		}
+	}),
 	windowRule("the highest limit is counted exactly", func(l *limiter) {
 		rule := driver.Rule{Limit: min(driver.MaxLimit, 1<<(strconv.IntSize-1)-1), Window: driver.MaxTTL}
 		l.expect("k", rule.Limit-1, true, 1, rule)
@@ -94,32 +104,40 @@ var windowRules = []rule[ratelimit.Store]{
 		l.expect("k", 1, true, 0, rule)
 	}),
 	windowRule("every verdict is that of the Go original", func(l *limiter) {
-		l.tr.race(4, func(i int) { l.followOriginal(uint64(i), []int{5, 128, 200, 1_000_000}[i]) })
+		l.tr.race(8, func(i int) { l.followOriginal(uint64(i), []int{5, 128, 200, 1_000_000}[i%4], i < 4) })
 	}),
 }
 
-// followOriginal sends seeded hits, and works each out again at the time that
-// the store says it decided.
-func (l *limiter) followOriginal(seed uint64, limit int) {
+// followOriginal sends seeded hits: under one rule, or mixed ones that change.
+func (l *limiter) followOriginal(seed uint64, limit int, mixed bool) {
 	random, key := rand.New(rand.NewPCG(seed, 1)), strconv.FormatUint(seed, 10)
 	var original driver.Windows
-	for i := range 300 {
+	for range 300 {
 		rules := []driver.Rule{{Limit: limit, Window: 60 * time.Millisecond}, {Limit: 3 * limit, Window: 1001 * time.Millisecond}}
-		if random.IntN(8) == 0 {
+		if !mixed {
+			rules = rules[:1]
+		} else if random.IntN(8) == 0 {
 			rules = rules[random.IntN(2):][:1]
 			rules[0].Limit = limit/2 + random.IntN(limit)
 		}
-		hit := driver.Hit{Op: driver.Take, Cost: 1, Rules: rules}
+		hit := driver.Hit{Op: driver.Take, Key: key, Cost: 1, Rules: rules}
 		switch random.IntN(10) {
 		case 0:
 			hit.Op = driver.Peek
 		case 1, 2:
-			hit.Cost = 1 + random.IntN(limit/2)
+			if hit.Cost = 1 + limit/100; mixed {
+				hit.Cost = 1 + random.IntN(limit/2)
+			}
 		case 3:
 			time.Sleep(time.Duration(random.IntN(8000)) * time.Microsecond)
 		}
-		got := l.do(hit.Op, key, hit.Cost, rules...)
-		want, _ := original.Apply(&hit, got.At)
-		l.tr.must(got == want, "hit %d of seed %d (%+v) gave %+v, want %+v", i, seed, hit, got, want)
+		l.agree(&original, hit)
 	}
+}
+
+// agree sends a hit, and works it out again at the time that the store says it decided.
+func (l *limiter) agree(original *driver.Windows, hit driver.Hit) {
+	got := l.do(hit.Op, hit.Key, hit.Cost, hit.Rules...)
+	want, _ := original.Apply(&hit, got.At)
+	l.tr.must(got == want, "%+v gave %+v, want %+v", hit, got, want)
 }

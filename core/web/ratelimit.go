@@ -78,7 +78,8 @@ func (m *RateLimit[C]) Admit(c C, w http.ResponseWriter, r *http.Request) bool {
 	address, port, _ := strings.Cut(r.RemoteAddr, ":")
 	if m.proxied || !strings.Contains(address, ".") || strings.Contains(port, ":") ||
 		!m.warned.Load() && r.Header[m.opts.ForwardedHeader] != nil {
-		address = m.address(&req, parseAddress(r.RemoteAddr))
+		var text [48]byte
+		address = string(appendAddress(text[:0], m.client(&req, parseAddress(r.RemoteAddr))))
 	}
 	var d ratelimit.Decision
 	refused := m.decide(r.Context(), c, &req, address, &d)
@@ -128,8 +129,16 @@ func (m *RateLimit[C]) admitBuffered(c C, fw *Framework[C]) bool {
 	if m.proxied || req.method == http.MethodOptions || m.mayWarn(peer) && s.RequestHeader.Peek(m.opts.ForwardedHeader) != nil {
 		req.setFields(s.requestFields())
 	}
+	if req.fields != nil {
+		peer = m.client(&req, peer)
+	}
+	s.buf = appendAddress(s.buf[:0], peer)
+	address := borrow(s.buf) // a limiter keeps no key, but a callback might
+	if m.opts.Key != nil {
+		address = string(s.buf)
+	}
 	var d ratelimit.Decision
-	refused := m.decide(fw.Context(c), c, &req, m.address(&req, peer), &d)
+	refused := m.decide(fw.Context(c), c, &req, address, &d)
 	switch m.headers(&d) {
 	case LegacyHeaders:
 		// The mark is far cheaper to look for than the header.
@@ -165,7 +174,7 @@ func (m *RateLimit[C]) mayWarn(peer netip.Addr) bool {
 	return !m.warned.Load() && (peer.IsPrivate() || peer.IsLoopback() || !peer.IsValid())
 }
 
-func (m *RateLimit[C]) address(r *request, peer netip.Addr) string {
+func (m *RateLimit[C]) client(r *request, peer netip.Addr) netip.Addr {
 	var buf [2]string
 	if lines := r.values(m.opts.ForwardedHeader, buf[:0]); m.proxied {
 		peer = m.proxies.client(peer, lines)
@@ -173,8 +182,7 @@ func (m *RateLimit[C]) address(r *request, peer netip.Addr) string {
 		m.limiter.Logger().Warn("onceguard: a private peer forwards requests but no proxy is trusted, so all its "+
 			"clients share one limit: set RateLimitOptions.TrustedProxies", "peer", peer)
 	}
-	var text [48]byte
-	return string(appendAddress(text[:0], peer))
+	return peer
 }
 
 func (m *RateLimit[C]) decide(ctx context.Context, c C, r *request, address string, d *ratelimit.Decision) *refusal {
@@ -183,9 +191,9 @@ func (m *RateLimit[C]) decide(ctx context.Context, c C, r *request, address stri
 	case r.method == http.MethodOptions && r.get("Origin") != "" && r.get("Access-Control-Request-Method") != "":
 		*d, err = m.limiter.Allow(ctx, "\x00preflight "+address)
 	case m.opts.Cost == nil && m.opts.Rules == nil:
-		*d, err = m.limiter.Allow(ctx, m.key(c, r, address))
+		*d, err = m.limiter.Allow(ctx, m.key(c, address))
 	default:
-		req := ratelimit.Request{Key: m.key(c, r, address)}
+		req := ratelimit.Request{Key: m.key(c, address)}
 		if m.opts.Cost != nil {
 			req.Cost = m.opts.Cost(c)
 		}
@@ -208,7 +216,7 @@ func (m *RateLimit[C]) decide(ctx context.Context, c C, r *request, address stri
 	return limitInvalid
 }
 
-func (m *RateLimit[C]) key(c C, r *request, address string) string {
+func (m *RateLimit[C]) key(c C, address string) string {
 	if m.opts.Key == nil {
 		return address
 	}
@@ -218,8 +226,6 @@ func (m *RateLimit[C]) key(c C, r *request, address string) string {
 	case key[0] == 0 || looksLikeAddress(key):
 		// Text from a client must not spend the quota of someone's address.
 		return "\x00key " + key
-	case r.header == nil:
-		return strings.Clone(key) // it may point into the server's buffers
 	default:
 		return key
 	}

@@ -21,18 +21,22 @@ type request struct {
 func (r *request) setFields(fields []field) {
 	r.fields = fields
 	for i := range fields {
-		r.sizes |= 1 << (len(fields[i].name) % 64)
+		r.sizes |= 1 << (len(fields[i].name) & 63)
 	}
 }
 
 // values returns the lines of a header, using buf if it must gather them. The
 // name is canonical.
 func (r *request) values(name string, buf []string) []string {
+	if r.header == nil && r.sizes>>(len(name)&63)&1 == 0 {
+		return nil
+	}
+	return r.gather(name, buf)
+}
+
+func (r *request) gather(name string, buf []string) []string {
 	if r.header != nil {
 		return r.header[name]
-	}
-	if r.sizes&(1<<(len(name)%64)) == 0 {
-		return buf
 	}
 	for i := range r.fields {
 		if sameName(r.fields[i].name, name) {

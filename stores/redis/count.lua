@@ -7,6 +7,7 @@
 -- The answer to each hit is rule(1, from 1; 0 if unreadable) remaining(8) at(8)
 -- reset(8) retry(8).
 local TAKE, RESET, RESOLUTION = 0, 2, 128
+local PATCHED, LONG, STALE = true, 24, 8
 local CELL, ENTRY, VERDICT = 12, '>I7I5', '>BI8I8I8I8'
 local call, pack, read, sub = redis.pcall, struct.pack, struct.unpack, string.sub
 
@@ -40,6 +41,7 @@ for hit = 1, #KEYS do
   left = left - 1
   local key = KEYS[hit]
   local data = written[key] or stored[hit] or ''
+  if data == PATCHED then data = redis.call('GET', key) end
   local now, windows, position, length = clock, 0, 2, #data
   local readable = length == 0 or length % CELL == 1 and string.byte(data) == 1
   while readable and position + CELL < length do
@@ -53,7 +55,7 @@ for hit = 1, #KEYS do
     windows, position = windows + 8, last + CELL
   end
 
-  local rule, remaining, reset, retry, value, expires, merged = 0, 0, 0, 0, '\1', 0, 0
+  local rule, remaining, reset, retry, value, expires, merged, tail, tailAt = 0, 0, 0, 0, '\1', 0, 0
   if op == RESET then
     rule, written[key] = 1, ''
     redis.call('DEL', key)
@@ -80,22 +82,22 @@ for hit = 1, #KEYS do
       end
     elseif retry == 0 then
       if op == TAKE then
-        local kept, added, partStart = '', cost, now - now % part
-        if total > 0 then
-          if limit > RESOLUTION and count * RESOLUTION < limit and newest >= partStart then
-            added, last, merged = cost + count, last - CELL, merged + 1
-          end
-          if last >= first then kept = sub(data, first, last + CELL - 1) end
+        local added, partStart = cost, now - now % part
+        if total > 0 and limit > RESOLUTION and count * RESOLUTION < limit and newest >= partStart then
+          added, last, merged = cost + count, last - CELL, merged + 1
         end
-        if kept == '' then oldest = now end
         if partStart + part + span > expires then expires = partStart + part + span end
-        total = total + cost
-        -- In one piece where it can be: every string that Lua makes costs time.
-        if kept == '' then
-          value = pack('>c0I5I5HI7I5', value, millis, total, 1, now, added)
+        -- Lua hashes every string that it makes, so each case makes as little as it can.
+        if total == 0 or last < first then
+          oldest, value = now, pack('>c0I5I5HI7I5', value, millis, total + cost, 1, now, added)
+        elseif size == 1 and windows == 8 and last - first > LONG * CELL and first - found[3] < STALE * CELL then
+          -- A lone long window is patched in place, and keeps a few stale entries.
+          value, tail, tailAt = pack('>BI5I5H', 1, millis, found[2] + cost, (last - 2) / CELL + 1), pack(ENTRY, now, added), last + CELL - 1
         else
-          value = pack('>c0I5I5H', value, millis, total, #kept / CELL + 1) .. kept .. pack(ENTRY, now, added)
+          value = pack('>c0I5I5H', value, millis, total + cost, (last - first) / CELL + 2) ..
+            sub(data, first, last + CELL - 1) .. pack(ENTRY, now, added)
         end
+        total = total + cost
       end
       local frees = total > 0 and oldest + span or now
       if i == 1 or limit - total < remaining or limit - total == remaining and frees > reset then
@@ -114,18 +116,20 @@ for hit = 1, #KEYS do
     end
     -- A key lives to the end of its newest entry's part, plus the window. So a
     -- merge needs no new TTL, and can use the cheaper command.
+    if expires ~= lastExpires then
+      -- As text, since some servers print a round number with an exponent.
+      lastExpires, ttl = expires, string.format('%d', expires / 1000 + 1)
+    end
     local reply
-    if merged == size and #value == length then
+    if tail or merged == size and #value == length then
       reply = call('SETRANGE', key, '0', value)
     else
-      if expires ~= lastExpires then
-        -- As text, since some servers print a round number with an exponent.
-        lastExpires, ttl = expires, string.format('%d', expires / 1000 + 1)
-      end
       reply = call('SET', key, value, 'PXAT', ttl)
     end
     if type(reply) == 'table' and reply.err then return reply end
-    written[key] = value
+    written[key] = tail and PATCHED or value
+    if tail then redis.call('SETRANGE', key, tailAt, tail) end
+    if tail and merged == 0 then redis.call('PEXPIREAT', key, ttl) end
   end
   verdicts[hit] = pack(VERDICT, rule, remaining, now, reset, retry)
 end
