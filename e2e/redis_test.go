@@ -99,3 +99,20 @@ func TestRedisClaimsWaitForReplicas(t *testing.T) {
 		testbed.Must(t, client.Close())
 	}
 }
+
+// This is format version 1 too.
+func TestGoldenLargeRecordOnRedis(t *testing.T) {
+	server := testbed.StartRedis(t, "redis8")
+	guard, long := newGuard(t, idempotency.Config{Store: open(t, server.URL())}), strings.Repeat("x", 40_000)
+	_, _ = do(guard, "K", long)
+	id := guard.ID(idempotency.Call{Op: "charge", Key: "K"})
+	key := "onceguard:i:" + id.String()
+	items := server.Client.LRange(t.Context(), key, 0, -1).Val()
+	if len(items) != 1 || items[0][8:10] != "\x01\x02" || items[0][58:] != "\x00\""+long+`"` || server.Client.TTL(t.Context(), key).Val() <= 0 {
+		t.Errorf("the key holds %.100q", items)
+	}
+	testbed.Must(t, guard.Forget(t.Context(), id))
+	if got, err := do(guard, "K", "ran"); got != "ran" {
+		t.Errorf("once it was forgotten, the key gave %v", err)
+	}
+}

@@ -34,29 +34,27 @@ func NewRecords(swap SwapFunc, opts BatchOptions) *Records {
 
 // Apply applies an idempotency step.
 func (rs *Records) Apply(ctx context.Context, step Step) (Record, error) {
-	return step.settle(ctx, func(swap *Swap) error {
+	var swap Swap
+	return step.settle(ctx, &swap, func() error {
 		if swap.Whole || len(swap.Data) > LargeRow {
-			return rs.batcher.DoAlone(ctx, swap)
+			return rs.batcher.DoAlone(ctx, &swap)
 		}
 		// Only a claim's first try may be refused: after it, the claim may have landed.
-		return rs.batcher.Do(ctx, swap, step.Op != Claim || !swap.Guess)
+		return rs.batcher.Do(ctx, &swap, step.Op != Claim || !swap.Guess)
 	})
 }
 
 // Through applies the step with no batching, as inside a transaction.
 func (s *Step) Through(ctx context.Context, send SwapFunc) (Record, error) {
-	return s.settle(ctx, func(swap *Swap) error {
-		one := []Swap{*swap}
-		defer func() { *swap = one[0] }()
-		return send(ctx, one)
-	})
+	one := make([]Swap, 1)
+	return s.settle(ctx, &one[0], func() error { return send(ctx, one) })
 }
 
 // settle writes what the step would make of the likeliest row: none for a
 // claim, and the untouched claim for its owner's steps. If another row is
 // there, the answer carries it, and the step is worked out again on that.
-func (s *Step) settle(ctx context.Context, send func(*Swap) error) (r Record, err error) {
-	swap := &Swap{Key: s.Key}
+func (s *Step) settle(ctx context.Context, swap *Swap, send func() error) (r Record, err error) {
+	swap.Key = s.Key
 	switch s.Op {
 	case Claim:
 		// The token is the first stamp, which lets the owner guess it.
@@ -67,7 +65,7 @@ func (s *Step) settle(ctx context.Context, send func(*Swap) error) (r Record, er
 	case Inspect, Resolve, Forget:
 	}
 	for round := range maxRounds {
-		if err = send(swap); err == nil {
+		if err = send(); err == nil {
 			err = swap.Err
 		}
 		if err != nil {

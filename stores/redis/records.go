@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -81,12 +82,13 @@ func (s *Store) swap(ctx context.Context, swaps []driver.Swap) error {
 func (s *Store) appendClaims(ctx context.Context, calls []redis.Cmder, claims []*driver.Swap) []redis.Cmder {
 	const arity = 7
 	names, args := s.names(recordKind, len(claims), func(i int) driver.Key { return claims[i].Key }), make([]any, 0, arity*len(claims))
+	values := valuesOf(claims)
 	var ttl any
 	for i, claim := range claims {
 		if i == 0 || claim.TTL != claims[i-1].TTL {
 			ttl = millis(claim.TTL)
 		}
-		args = append(args, "set", &names[i], value(claim), "nx", "get", "px", ttl)
+		args = append(args, "set", &names[i], &values[i], "nx", "get", "px", ttl)
 		call := redis.NewStringCmd(ctx, args[i*arity:len(args):len(args)]...)
 		call.SetFirstKeyPos(1)
 		calls = append(calls, call)
@@ -113,7 +115,7 @@ func (s *Store) swapCall(ctx context.Context, swaps []*driver.Swap) redis.Cmder 
 		conditions[0] = 1
 	}
 	conditions = append(binary.BigEndian.AppendUint32(conditions, stampSize+driver.LargeRow), driver.Slack)
-	args := make([]any, 1+len(swaps))
+	args, values := make([]any, 1+len(swaps)), valuesOf(swaps)
 	for i, swap := range swaps {
 		if swap.Old == 0 {
 			conditions = append(conditions, 0)
@@ -122,7 +124,7 @@ func (s *Store) swapCall(ctx context.Context, swaps []*driver.Swap) redis.Cmder 
 		}
 		var buf [20]byte
 		ttl := strconv.AppendInt(buf[:0], millis(swap.TTL), 10)
-		conditions, args[1+i] = append(append(conditions, byte(len(ttl))), ttl...), value(swap)
+		conditions, args[1+i] = append(append(conditions, byte(len(ttl))), ttl...), &values[i]
 	}
 	args[0] = conditions
 	return swapScript.call(ctx, s.names(recordKind, len(swaps), func(i int) driver.Key { return swaps[i].Key }), args...)
@@ -169,11 +171,24 @@ func readAnswer(swap *driver.Swap, answer any) {
 	}
 }
 
-func value(swap *driver.Swap) []byte {
-	if swap.New == 0 {
-		return nil
+// valuesOf returns the swaps' new values, which share one allocation. A read has none.
+func valuesOf(swaps []*driver.Swap) []string {
+	var all strings.Builder
+	size := 0
+	for _, swap := range swaps {
+		size += stampSize + len(swap.Data)
 	}
-	return append(binary.BigEndian.AppendUint64(make([]byte, 0, stampSize+len(swap.Data)), swap.New), swap.Data...)
+	all.Grow(size)
+	values := make([]string, len(swaps))
+	for i, swap := range swaps {
+		if start := all.Len(); swap.New != 0 {
+			var stamp [stampSize]byte
+			all.Write(binary.BigEndian.AppendUint64(stamp[:0], swap.New))
+			all.WriteString(swap.Data)
+			values[i] = all.String()[start:]
+		}
+	}
+	return values
 }
 
 func found(row string, left time.Duration) driver.Row {

@@ -33,11 +33,12 @@ func (s *Store) send(ctx context.Context, calls []redis.Cmder, mayResend bool) {
 
 func pipeline(ctx context.Context, client redis.UniversalClient, calls []redis.Cmder, mayResend bool) redis.Pipeliner {
 	pipe := client.Pipeline()
+	if mayResend {
+		_ = pipe.BatchProcess(ctx, calls...) // it only queues
+		return pipe
+	}
 	for _, call := range calls {
-		if !mayResend {
-			call = once{call}
-		}
-		_ = pipe.Process(ctx, call) // it only queues
+		_ = pipe.Process(ctx, once{call})
 	}
 	return pipe
 }
