@@ -38,7 +38,7 @@ modules:
 fuzz:
 	set -e; for package in fingerprint driver web; do \
 		for target in $$(go test ./core/$$package -list '^Fuzz' | grep '^Fuzz'); do \
-			go test ./core/$$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+			go test ./core/$$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x; \
 		done; \
 	done
 

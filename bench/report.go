@@ -28,7 +28,9 @@ func (r result) String() string {
 	}
 	var ratio string
 	if len(others) > 0 {
-		ratio = fmt.Sprintf("%.2fx", r.ratio)
+		if ratio = fmt.Sprintf("%.2fx", r.ratio); r.ratio < 0.1 {
+			ratio = fmt.Sprintf("%.2gx", r.ratio)
+		}
 	}
 	if r.target > 0 && r.ratio >= r.target {
 		ratio += fmt.Sprintf(" (target %g)", r.target)
