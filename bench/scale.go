@@ -22,7 +22,6 @@ func heapInUse() int {
 }
 
 func printScale(b *bench) {
-	time.Sleep(peerLifetime() + 2*time.Second) // until the earlier rounds' keys have gone
 	fmt.Println("| Live keys in memory | Replay on Fiber v2 | Bytes a record | Allow | Bytes a limiter key |\n|---|---|---|---|---|")
 	for _, keys := range []int{100_000, million} {
 		limiterKeys()
@@ -33,11 +32,16 @@ func printScale(b *bench) {
 	}
 	_, size := b.live(100_000, requestWork{replay, inMemory, &usual, 100_000}.by(onFiber.oncePeers[0])[0])
 	fmt.Printf("\nA record holds a %d-byte body and its Content-Type. Fiber's middleware takes %d bytes for one.\n", len(answer), size)
-	printSweep()
+	stalls := make([]time.Duration, *rounds)
+	for i := range stalls {
+		stalls[i] = slowestDuringSweep().Round(time.Microsecond)
+	}
+	fmt.Printf("The slowest call while a million keys were swept, in each round: %v.\n", stalls)
 }
 
 // live returns a contender's rate, and what its set-up holds for each key.
 func (b *bench) live(keys int, c contender) (rate float64, size int) {
+	time.Sleep(6 * time.Second) // until earlier rounds' timers have let their stores go
 	before, setUp := heapInUse(), c.setUp
 	c.setUp = func(b *bench) func(context.Context) op {
 		newOp := setUp(b)
@@ -47,8 +51,9 @@ func (b *bench) live(keys int, c contender) (rate float64, size int) {
 	return b.measure(row{name: "scale", callers: 1}, c).rate, size
 }
 
-// printSweep times every call while a million keys are swept away.
-func printSweep() {
+// slowestDuringSweep times every call while a million keys are swept away.
+func slowestDuringSweep() time.Duration {
+	runtime.GC()
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // so that a stall is the sweep's
 	var skipped atomic.Int64
 	store := memstore.New(&memstore.Options{SweepEvery: 100 * time.Millisecond, Now: func() time.Time { return time.Now().Add(time.Duration(skipped.Load())) }})
@@ -63,5 +68,5 @@ func printSweep() {
 		must(limiter.Allow(ctx, keys[len(times)%peerCount]))
 		times = append(times, time.Since(began))
 	}
-	fmt.Printf("While a million keys were swept, the slowest of %d calls took %s.\n", len(times), slices.Max(times).Round(time.Microsecond))
+	return slices.Max(times)
 }

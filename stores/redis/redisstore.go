@@ -32,8 +32,9 @@ type Options struct {
 	AcceptKeyLoss bool
 }
 
-// lanes is how many batches each guard may have on the wire to one server.
-const lanes = 16
+// maxLanes is how many batches each guard may have on the wire to a distant
+// server, if the client's pool is that large.
+const maxLanes = 64
 
 // Store serves both guards. It needs no closing.
 type Store struct {
@@ -64,10 +65,12 @@ func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Sto
 		return nil, err
 	}
 	s.opts.Prefix, s.opts.Timeout = cmp.Or(s.opts.Prefix, "onceguard:"), cmp.Or(s.opts.Timeout, driver.DefaultTimeout)
+	lanes := 8
 	if plain, ok := client.(*redis.Client); ok {
+		lanes = plain.Options().PoolSize
 		s.client, s.lone = plain.WithTimeout(s.opts.Timeout), true // a view of the same pool
 	}
-	s.single = s.newServer()
+	s.single = s.newServer(lanes)
 	if err := client.Ping(ctx).Err(); err != nil {
 		return nil, fmt.Errorf("redisstore: reaching the server: %w", err)
 	}
@@ -95,8 +98,8 @@ func (s *Store) validate() (err error) {
 	return err
 }
 
-func (s *Store) newServer() *server {
-	batching := driver.BatchOptions{Timeout: s.opts.Timeout, Lanes: lanes, Inline: s.lone, Shed: s.cluster != nil}
+func (s *Store) newServer(lanes int) *server {
+	batching := driver.BatchOptions{Timeout: s.opts.Timeout, Lanes: min(lanes, maxLanes), Inline: s.lone, Shed: s.cluster != nil}
 	return &server{driver.NewRecords(s.swap, batching), driver.NewBatcher(s.count, batching)}
 }
 
@@ -110,7 +113,7 @@ func (s *Store) serverOf(ctx context.Context, kind byte, key driver.Key) (*serve
 	}
 	known, ok := s.servers.Load(master.Options().Addr)
 	if !ok {
-		known, _ = s.servers.LoadOrStore(master.Options().Addr, s.newServer())
+		known, _ = s.servers.LoadOrStore(master.Options().Addr, s.newServer(master.Options().PoolSize))
 	}
 	return known.(*server), nil
 }
