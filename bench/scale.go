@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -32,11 +31,11 @@ func printScale(b *bench) {
 	}
 	_, size := b.live(100_000, requestWork{replay, inMemory, &usual, 100_000}.by(onFiber.oncePeers[0])[0])
 	fmt.Printf("\nA record holds a %d-byte body and its Content-Type. Fiber's middleware takes %d bytes for one.\n", len(answer), size)
-	stalls := make([]time.Duration, *rounds)
-	for i := range stalls {
-		stalls[i] = slowestDuringSweep().Round(time.Microsecond)
+	var swept, unswept []time.Duration
+	for range *rounds {
+		swept, unswept = append(swept, slowestCall(100*time.Millisecond)), append(unswept, slowestCall(time.Hour))
 	}
-	fmt.Printf("The slowest call while a million keys were swept, in each round: %v.\n", stalls)
+	fmt.Printf("The slowest call of each round was %v while a million keys were swept, and %v with no sweep.\n", swept, unswept)
 }
 
 // live returns a contender's rate, and what its set-up holds for each key.
@@ -51,22 +50,22 @@ func (b *bench) live(keys int, c contender) (rate float64, size int) {
 	return b.measure(row{name: "scale", callers: 1}, c).rate, size
 }
 
-// slowestDuringSweep times every call while a million keys are swept away.
-func slowestDuringSweep() time.Duration {
+// slowestCall times every call for a second and a half after a million keys expire.
+func slowestCall(sweepEvery time.Duration) time.Duration {
 	runtime.GC()
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // so that a stall is the sweep's
 	var skipped atomic.Int64
-	store := memstore.New(&memstore.Options{SweepEvery: 100 * time.Millisecond, Now: func() time.Time { return time.Now().Add(time.Duration(skipped.Load())) }})
+	store := memstore.New(&memstore.Options{SweepEvery: sweepEvery, Now: func() time.Time { return time.Now().Add(time.Duration(skipped.Load())) }})
 	limiter := must(ratelimit.New(ratelimit.Config{Store: store, Name: "sweep", Limit: million, Window: time.Hour}))
-	ctx, keys, times := context.Background(), limiterKeys(), slices.Repeat([]time.Duration{1}, 10*million)[:0]
+	ctx, keys, slowest := context.Background(), limiterKeys(), time.Duration(0)
 	for _, key := range keys {
 		must(limiter.Allow(ctx, key))
 	}
 	skipped.Store(int64(time.Hour))
-	for start := time.Now(); time.Since(start) < 500*time.Millisecond; {
+	for n, start := 0, time.Now(); time.Since(start) < 1500*time.Millisecond; n++ {
 		began := time.Now()
-		must(limiter.Allow(ctx, keys[len(times)%peerCount]))
-		times = append(times, time.Since(began))
+		must(limiter.Allow(ctx, keys[n%peerCount]))
+		slowest = max(slowest, time.Since(began))
 	}
-	return slices.Max(times)
+	return slowest.Round(time.Microsecond)
 }

@@ -47,15 +47,25 @@ func TestGinsOwnWays(t *testing.T) {
 		status     int
 		replay     bool
 	}{
-		{"/bound", "1", 201, false}, {"/bound", "1", 201, true}, {"/bound", "2", 409, false},
-		{"/status", "", 204, false}, {"/status", "", 204, true},
-		{"/redirect", "", 303, false}, {"/redirect", "", 303, true},
-		{"/logged", "", 201, false}, {"/logged", "", 201, true},
-		{"/logged-redirect", "", 303, false}, {"/logged-redirect", "", 500, false},
-		{"/unencodable", "", 201, false}, {"/unencodable", "", 500, false},
-		{"/forward", "", 201, false}, {"/forward", "", 410, false},
-		{"/cut", "", 200, false}, {"/cut", "", 410, false},
-		{"/unknown", "", 404, false}, {"/unknown", "", 404, false},
+		{"/bound", "1", 201, false},
+		{"/bound", "1", 201, true},
+		{"/bound", "2", 409, false},
+		{"/status", "", 204, false},
+		{"/status", "", 204, true},
+		{"/redirect", "", 303, false},
+		{"/redirect", "", 303, true},
+		{"/logged", "", 201, false},
+		{"/logged", "", 201, true},
+		{"/logged-redirect", "", 303, false},
+		{"/logged-redirect", "", 500, false},
+		{"/unencodable", "", 201, false},
+		{"/unencodable", "", 500, false},
+		{"/forward", "", 201, false},
+		{"/forward", "", 410, false},
+		{"/cut", "", 200, false},
+		{"/cut", "", 410, false},
+		{"/unknown", "", 404, false},
+		{"/unknown", "", 404, false},
 	} {
 		// Chunked, and with no Content-Type.
 		req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL+c.path, io.MultiReader(strings.NewReader(c.body)))

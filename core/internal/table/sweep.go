@@ -3,34 +3,49 @@ package table
 import (
 	"math"
 	"math/bits"
-	"runtime"
 	"time"
 	"weak"
+)
+
+// A sweep rests after this many entries, since one that kept a processor busy
+// would take it from requests for milliseconds at a time.
+const (
+	sliceEntries = 512
+	sliceRest    = time.Millisecond
 )
 
 // keepSweeping arms the sweep timer unless it is armed. The timer holds the
 // table weakly and lapses once the table is empty, so nothing needs closing.
 func (t *Table[V]) keepSweeping() {
-	if t.sweeping.Load() || t.sweeping.Swap(true) {
-		return
+	if !t.sweeping.Load() && !t.sweeping.Swap(true) {
+		t.sweepAfter(t.pace, 0)
 	}
+}
+
+func (t *Table[V]) sweepAfter(d time.Duration, next int) {
 	ref := weak.Make(t)
-	time.AfterFunc(t.pace, func() {
+	time.AfterFunc(d, func() {
 		if t := ref.Value(); t != nil {
-			t.sweepAll()
+			t.sweepFrom(next)
 		}
 	})
 }
 
-func (t *Table[V]) sweepAll() {
-	t.sweeping.Store(false)
-	left, now := 0, t.now()
-	for i := range t.shards {
-		left += t.shards[i].sweep(now)
-		runtime.Gosched()
+func (t *Table[V]) sweepFrom(next int) {
+	for seen, now := 0, t.now(); next < shards; next++ {
+		if seen >= sliceEntries {
+			t.sweepAfter(sliceRest, next)
+			return
+		}
+		visited, _ := t.shards[next].sweep(now)
+		seen += visited
 	}
-	if left > 0 {
-		t.keepSweeping()
+	t.sweeping.Store(false)
+	for i := range t.buckets {
+		if t.buckets[i].Load() != nil {
+			t.keepSweeping()
+			return
+		}
 	}
 }
 
@@ -38,27 +53,21 @@ func (t *Table[V]) sweepAll() {
 // whether there was one. The caller must hold no shard's lock.
 func (t *Table[V]) Reclaim(now int64) bool {
 	for range shards {
-		s := &t.shards[t.cursor.Add(1)%shards]
-		s.Lock()
-		due := s.due(now)
-		s.Unlock()
-		if due {
-			s.sweep(now)
+		if visited, _ := t.shards[t.cursor.Add(1)%shards].sweep(now); visited > 0 {
 			return true
 		}
 	}
 	return false
 }
 
-func (s *Shard[V]) due(now int64) bool { return s.count > 0 && s.soonest <= now }
-
-// sweep removes what has expired and returns how many entries are left.
-func (s *Shard[V]) sweep(now int64) int {
+// sweep removes what has expired. It visits no entry if none can have.
+func (s *Shard[V]) sweep(now int64) (visited, left int) {
 	s.Lock()
 	defer s.Unlock()
-	if !s.due(now) {
-		return s.count
+	if s.count == 0 || s.soonest > now {
+		return 0, s.count
 	}
+	visited = s.count
 	freed, buckets := 0, s.all()
 	s.soonest = math.MaxInt64
 	for i := range buckets {
@@ -82,5 +91,5 @@ func (s *Shard[V]) sweep(now int64) int {
 	} else if s.count < len(buckets)/8 {
 		s.resize(2 << bits.Len(uint(s.count)))
 	}
-	return s.count
+	return visited, s.count
 }

@@ -103,7 +103,8 @@ func (t *Table[V]) Lock(key Key) *Shard[V] {
 func (t *Table[V]) Live() int {
 	live, now := 0, t.now()
 	for i := range t.shards {
-		live += t.shards[i].sweep(now)
+		_, left := t.shards[i].sweep(now)
+		live += left
 	}
 	return live
 }
