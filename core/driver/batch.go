@@ -127,7 +127,7 @@ func (c *inlineContext) get(timeout time.Duration) context.Context {
 		if c.made = time.Now(); c.stop != nil {
 			c.stop()
 		}
-		c.ctx, c.stop = context.WithTimeout(context.Background(), timeout) //nolint:gosec // The next one stops it, or it ends by itself.
+		c.ctx, c.stop = context.WithTimeout(context.Background(), timeout)
 	}
 	return c.ctx
 }
@@ -155,7 +155,7 @@ func (b *Batcher[C]) DoAlone(ctx context.Context, call *C) error {
 // newBatch starts from a clean context: a caller's could carry a database
 // session, or be cancelled under its neighbours.
 func (b *Batcher[C]) newBatch(size int) *batch[C] {
-	ctx, wake := context.WithTimeout(context.Background(), b.opts.Timeout)
+	ctx, wake := context.WithTimeout(context.Background(), b.opts.Timeout) //nolint:gosec // Whoever sends the batch calls it.
 	return &batch[C]{ctx: ctx, wake: wake, calls: make([]C, 0, size)}
 }
 

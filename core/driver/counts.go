@@ -82,7 +82,7 @@ func retry(last *Swap, calls []*pendingHit, reserved map[uint64]time.Time) (next
 	if next = (Swap{Key: last.Key, Whole: true}); write.Data == "" {
 		return next, false
 	}
-	theirs := stamp != 0 && stamp%2 == 0 && !(last.Reserve && stamp == last.New)
+	theirs := stamp != 0 && stamp%2 == 0 && stamp != last.New
 	if theirs && reserved[stamp].IsZero() {
 		reserved[stamp] = time.Now()
 	}

@@ -48,4 +48,5 @@ type Row struct {
 // Several may name one key. A write may lose to a lock rather than wait for it.
 type SwapFunc func(ctx context.Context, swaps []Swap) error
 
+// newStamp is odd. Even stamps are reservations, and 0 is no row.
 func newStamp() uint64 { return rand.Uint64() | 1 }
