@@ -20,8 +20,9 @@ type Swap struct {
 	// write must also fail if the row is gone or has expired. A store that
 	// cannot tell whether a guess landed may leave Won false.
 	Guess bool
-	// Reserve asks to set only the stamp, whatever it is unless it is even,
-	// and then to read the row. Only [Counts] does, and Won stays false.
+	// Reserve asks to set the row's stamp to New if it is odd, to change
+	// nothing else, and then to read the row. Old is ignored, and Won stays
+	// false. Only [Counts] asks for it.
 	Reserve bool
 	// Whole asks for Found.Data even if it is longer than [LargeRow].
 	Whole bool

@@ -20,9 +20,9 @@ func FromContext(ctx context.Context) *Run {
 // key. It also covers the runs that this one is nested in. Outside a run, as in
 // a request with no key, there is nothing to keep and it returns nil.
 //
-// It fails if the run has already been cut off or taken over, or if it is transactional and
-// the store cannot record the change. The run's context is then cancelled, and
-// the side effect must not happen.
+// It fails if the run has already been cut off or taken over, or if it is
+// transactional and the store cannot record the change. The run's context is
+// then cancelled, and the side effect must not happen.
 func Keep(ctx context.Context) error {
 	own := FromContext(ctx)
 	for r := own; r != nil; r = r.outer {
