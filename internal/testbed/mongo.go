@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -54,7 +55,35 @@ func StartMongo(t T) Mongo {
 func StartMongoReplicaSet(t T) Mongo {
 	t.Helper()
 	a, b, c := startMongod(t, "--replSet", "rs"), startMongod(t, "--replSet", "rs"), startMongod(t, "--replSet", "rs")
-	Must(t, a.Admin(context.Background(), `{"replSetInitiate": {"_id": "rs", "settings": {"electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500},
-		"members": [{"_id": 0, "host": "`+a.Addr+`"}, {"_id": 1, "host": "`+b.Addr+`"}, {"_id": 2, "host": "`+c.Addr+`"}]}}`))
+	a.initiate(t, 1, b, c)
 	return connectMongo(t, a.Server, "mongodb://"+strings.Join([]string{a.Addr, b.Addr, c.Addr}, ",")+"/?replicaSet=rs")
+}
+
+// Replicate restarts a standalone server as the primary of a replica set, and
+// returns the new secondaries.
+func (m Mongo) Replicate(t T, secondaries int) (others []Mongo) {
+	t.Helper()
+	_ = m.Client.Database("admin").RunCommand(context.Background(), bson.D{{Key: "shutdown", Value: 1}}) // it never answers
+	Must(t, m.cmd.Wait())
+	m.Start(append(m.argv, "--replSet", "rs")...)
+	Eventually(t, "MongoDB", func(ctx context.Context) error { return m.Client.Ping(ctx, nil) })
+	for range secondaries {
+		others = append(others, startMongod(t, "--replSet", "rs"))
+	}
+	m.initiate(t, 0, others...)
+	Eventually(t, "a write to every member", func(ctx context.Context) error {
+		return m.Admin(ctx, fmt.Sprintf(`{"appendOplogNote": 1, "data": {}, "writeConcern": {"w": %d}}`, 1+secondaries))
+	})
+	return others
+}
+
+// initiate makes a replica set. With a priority of 0, the others never lead it.
+func (m Mongo) initiate(t T, priority int, others ...Mongo) {
+	t.Helper()
+	members := fmt.Sprintf(`{"_id": 0, "host": %q}`, m.Addr)
+	for i, other := range others {
+		members += fmt.Sprintf(`, {"_id": %d, "host": %q, "priority": %d}`, 1+i, other.Addr, priority)
+	}
+	Must(t, m.Admin(context.Background(), `{"replSetInitiate": {"_id": "rs", "members": [`+members+`],
+		"settings": {"electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500}}}`))
 }

@@ -25,6 +25,7 @@ const codeOutOfDiskSpace = 14031
 // documents is the part of the collection that holds one kind.
 type documents struct {
 	collection *mongo.Collection
+	durable    *durable
 	kind       byte
 }
 
@@ -85,7 +86,11 @@ func (d documents) write(ctx context.Context, swaps []*driver.Swap) error {
 	for i, swap := range swaps {
 		models[i] = d.model(swap)
 	}
-	result, err := d.collection.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))
+	var result *mongo.BulkWriteResult
+	err := d.durable.write(ctx, func(ctx context.Context, collection *mongo.Collection) (err error) {
+		result, err = collection.BulkWrite(ctx, models, options.BulkWrite().SetOrdered(false))
+		return err
+	})
 	failed, partly := errors.AsType[mongo.BulkWriteException](err)
 	if refusal, ok := errors.AsType[mongo.CommandError](err); ok && refusal.Code == codeOutOfDiskSpace {
 		for _, swap := range swaps {

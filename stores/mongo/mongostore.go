@@ -1,9 +1,9 @@
 // Package mongostore keeps idempotency keys and rate limits in one collection of
 // MongoDB 6 or later.
 //
-// It reads from the primary and writes to a journaled majority, whatever the
-// client's settings. Concurrent calls share round trips, and a TTL index
-// removes what has expired.
+// Whatever the client's settings, it reads from the primary, and a write counts
+// once it is in the journal: of a majority, in a replica set. Concurrent calls
+// share round trips, and a TTL index removes what has expired.
 package mongostore
 
 import (
@@ -18,7 +18,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
-	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/onceguard/onceguard/core/driver"
 )
@@ -46,18 +45,24 @@ func New(ctx context.Context, collection *mongo.Collection, opts *Options) (*Sto
 	if opts.Timeout < 0 {
 		return nil, fmt.Errorf("mongostore: Options.Timeout must not be negative, got %s", opts.Timeout)
 	}
-	collection = collection.Clone(options.Collection().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).
-		SetWriteConcern(&writeconcern.WriteConcern{W: writeconcern.WCMajority, Journal: new(true)}))
-	index := mongo.IndexModel{Keys: bson.D{{Key: "expires", Value: 1}}, Options: options.Index().SetExpireAfterSeconds(0)}
-	if _, err := collection.Indexes().CreateOne(ctx, index); err != nil {
+	collection = collection.Clone(options.Collection().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()))
+	writes := newDurable(collection)
+	// Its answer also tells writes what kind of server this is.
+	if err := writes.write(ctx, createIndex); err != nil && !errors.Is(err, errWrongConcern) {
 		return nil, fmt.Errorf("mongostore: creating the TTL index: %w", err)
 	}
 	batching := driver.BatchOptions{Timeout: cmp.Or(opts.Timeout, driver.DefaultTimeout), Lanes: 2}
 	return &Store{
 		timeout: batching.Timeout,
-		records: driver.NewRecords(documents{collection, recordKind}.swap, batching),
-		counts:  driver.NewCounts(documents{collection, windowKind}.swap, batching),
+		records: driver.NewRecords(documents{collection, writes, recordKind}.swap, batching),
+		counts:  driver.NewCounts(documents{collection, writes, windowKind}.swap, batching),
 	}, nil
+}
+
+func createIndex(ctx context.Context, collection *mongo.Collection) error {
+	index := mongo.IndexModel{Keys: bson.D{{Key: "expires", Value: 1}}, Options: options.Index().SetExpireAfterSeconds(0)}
+	_, err := collection.Indexes().CreateOne(ctx, index)
+	return err
 }
 
 // Apply applies an idempotency step.
