@@ -80,10 +80,10 @@ func (m Mongo) Replicate(t T, secondaries int) (others []Mongo) {
 // initiate makes a replica set. With a priority of 0, the others never lead it.
 func (m Mongo) initiate(t T, priority int, others ...Mongo) {
 	t.Helper()
-	members := fmt.Sprintf(`{"_id": 0, "host": %q}`, m.Addr)
+	members := []string{fmt.Sprintf(`{"_id": 0, "host": %q}`, m.Addr)}
 	for i, other := range others {
-		members += fmt.Sprintf(`, {"_id": %d, "host": %q, "priority": %d}`, 1+i, other.Addr, priority)
+		members = append(members, fmt.Sprintf(`{"_id": %d, "host": %q, "priority": %d}`, 1+i, other.Addr, priority))
 	}
-	Must(t, m.Admin(context.Background(), `{"replSetInitiate": {"_id": "rs", "members": [`+members+`],
+	Must(t, m.Admin(context.Background(), `{"replSetInitiate": {"_id": "rs", "members": [`+strings.Join(members, ", ")+`],
 		"settings": {"electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500}}}`))
 }
