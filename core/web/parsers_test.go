@@ -108,9 +108,7 @@ func TestGolden(t *testing.T) {
 		common + "c\x03y=2c\x03z=1":  fields,
 		common + "s\x06bearera\x01T": append(slices.Clip(fields), field{"Authorization", "Bearer T"}),
 	} {
-		var r request
-		r.setFields(fields)
-		if got := appendCredentials(nil, &r, "A.test:443", state); string(got) != want {
+		if got := appendCredentials(nil, &request{fields: fields}, "A.test:443", state); string(got) != want {
 			t.Errorf("credentials are %s, want %q", hex.Dump(got), want)
 		}
 	}

@@ -127,9 +127,7 @@ func (m *RateLimit[C]) admitBuffered(c C, fw *Framework[C]) bool {
 	}
 	peer = peer.Unmap()
 	if m.proxied || req.method == http.MethodOptions || m.mayWarn(peer) && s.RequestHeader.Peek(m.opts.ForwardedHeader) != nil {
-		req.setFields(s.requestFields())
-	}
-	if req.fields != nil {
+		req.fields = s.requestFields()
 		peer = m.client(&req, peer)
 	}
 	s.buf = appendAddress(s.buf[:0], peer)

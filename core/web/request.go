@@ -15,26 +15,11 @@ type request struct {
 	method string
 	header http.Header // of net/http, or
 	fields []field     // of a buffered request, in any letter case
-	sizes  uint64      // a bit for the length of each name in fields, which rules most names out
-}
-
-func (r *request) setFields(fields []field) {
-	r.fields = fields
-	for i := range fields {
-		r.sizes |= 1 << (len(fields[i].name) & 63)
-	}
 }
 
 // values returns the lines of a header, using buf if it must gather them. The
 // name is canonical.
 func (r *request) values(name string, buf []string) []string {
-	if r.header == nil && r.sizes>>(len(name)&63)&1 == 0 {
-		return nil
-	}
-	return r.gather(name, buf)
-}
-
-func (r *request) gather(name string, buf []string) []string {
 	if r.header != nil {
 		return r.header[name]
 	}

@@ -19,8 +19,7 @@ func (m *Idempotency[C]) Serve(c C, fw *Framework[C]) error {
 	s := newBufferedSource()
 	defer s.release()
 	s.Buffered = x
-	req := request{method: method}
-	req.setFields(s.requestFields())
+	req := request{method: method, fields: s.requestFields()}
 	if !m.concerns(&req) {
 		return fw.Next(c)
 	}
