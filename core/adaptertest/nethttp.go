@@ -121,7 +121,7 @@ func consumedBodyCases[C, M any](r *rig[C, M]) {
 	})
 	for name, bodies := range map[string][2]change{
 		"form":           {formBody("b=2&a=1"), formBody("b=2&a=2")},
-		"multipart form": {multipartBody("x", "a=1", "f:f.txt=1"), multipartBody("x", "a=1", "f:f.txt=2")},
+		"multipart form": {multipartBody("*****", "a=1", "f:f.txt=1"), multipartBody("*****", "a=1", "f:f.txt=2")},
 	} {
 		r.rule("a "+name+" that earlier middleware parsed counts as sent", func(r *rig[C, M]) {
 			parse := r.Middleware(func(x *Exchange) bool { return x.Header("Parse") == "" || x.Request.FormValue("a") != "" })

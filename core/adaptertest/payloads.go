@@ -66,6 +66,16 @@ func payloadCases[C, M any](r *rig[C, M]) {
 				multipartBody("x", "a=1", "b=2", "b=3", "c=4", "f:one.txt=texT"),
 			},
 		},
+		{
+			"boundaries that break the rules", multipartBody("*****", "a=1", "b=2", "c=3", "f:one.txt=text"),
+			[]change{
+				multipartBody(strings.Repeat("x", 71), "a=1", "b=2", "c=3", "f:one.txt=text"),
+				multipartBody("----=_Part_0", "a=1", "b=2", "c=3", "f:one.txt=text"),
+			},
+			[]change{multipartBody("*****", "a=9", "b=2", "c=3", "f:one.txt=text")},
+		},
+		{"a field with an empty name", multipartBody("x", "=1", "a=2"), []change{multipartBody("y", "=1", "a=2")}, []change{multipartBody("x", "=1", "a=3")}},
+		{"JSON sent as a form", formBody(` {"to":"a+b"}`), nil, []change{formBody(` {"to":"a b"}`)}},
 		{"compressed bodies", gzipBody(`{"a":1}`), nil, []change{gzipBody(`{"a":2}`), jsonBody(`{"a":1}`)}},
 	} {
 		r.rule(c.name, func(r *rig[C, M]) {

@@ -9,6 +9,8 @@ import (
 	"mime"
 	"mime/multipart"
 	"slices"
+
+	"github.com/onceguard/onceguard/core/internal/formdata"
 )
 
 // The canonical form of a form is that of an object whose members are
@@ -55,6 +57,13 @@ func (h *hasher) form(data []byte) bool {
 	return true
 }
 
+// looksLikeJSON reports whether a form is likely to be JSON, which curl -d sends
+// as one. A handler that decodes it so does not read "+" as a space.
+func looksLikeJSON(data []byte) bool {
+	data = bytes.TrimLeft(data, "\uFEFF \t\r\n")
+	return len(data) > 0 && (data[0] == '{' || data[0] == '[')
+}
+
 // appendUnescaped adds decoded text, with its length in front.
 func appendUnescaped(out, text []byte) (_ []byte, ok bool) {
 	start := len(out)
@@ -88,11 +97,7 @@ func appendSized(out []byte, text string) []byte {
 // malformed. It looks only at what survives a server's parsing of the form,
 // since some servers keep nothing else.
 func (h *hasher) multipart(contentType string, data []byte) bool {
-	_, params, err := mime.ParseMediaType(contentType)
-	if err != nil {
-		return false
-	}
-	parts := multipart.NewReader(bytes.NewReader(data), params["boundary"])
+	parts := multipart.NewReader(bytes.NewReader(data), formdata.Boundary(contentType))
 	out := append(slices.Grow(h.out, len(data)+bytes.MinRead), '{')
 	for {
 		part, err := parts.NextPart()
@@ -111,7 +116,7 @@ func (h *hasher) multipart(contentType string, data []byte) bool {
 
 func (h *hasher) appendPart(out []byte, part *multipart.Part) ([]byte, error) {
 	disposition, params, err := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
-	if err != nil || disposition != "form-data" || params["name"] == "" {
+	if _, named := params["name"]; err != nil || disposition != "form-data" || !named {
 		return nil, errors.New("a part has no name")
 	}
 	start, kind := len(out), "V"

@@ -39,7 +39,7 @@ func (r *Request) Sum() Sum {
 	case encoding != "":
 	case mediaType == "application/json" || strings.HasSuffix(mediaType, "+json"):
 		return h.finish(h.json(r.Body))
-	case mediaType == "application/x-www-form-urlencoded" && h.form(r.Body),
+	case mediaType == "application/x-www-form-urlencoded" && !looksLikeJSON(r.Body) && h.form(r.Body),
 		mediaType == "multipart/form-data" && h.multipart(r.ContentType, r.Body):
 		return h.finish(nil)
 	}

@@ -38,6 +38,7 @@ type Buffered struct {
 	RequestHeader interface {
 		Host() []byte
 		ContentLength() int
+		MultipartFormBoundary() []byte
 		Peek(name string) []byte
 		VisitAll(visit func(name, value []byte))
 	}
@@ -139,10 +140,7 @@ func (s *bufferedSource) origin() (target, host string, state *tls.ConnectionSta
 func (s *bufferedSource) body(limit int) ([]byte, *refusal) {
 	stream := s.Request.BodyStream()
 	if stream == nil {
-		if body := s.Request.Body(); len(body) <= limit {
-			return body, nil
-		}
-		return nil, tooLarge
+		return s.heldBody(limit)
 	}
 	declared, contentType := s.RequestHeader.ContentLength(), borrow(s.RequestHeader.Peek("Content-Type"))
 	body, err := readBody(stream, declared, limit)
@@ -166,6 +164,23 @@ func (s *bufferedSource) body(limit int) ([]byte, *refusal) {
 		}
 	}
 	return nil, unreadable
+}
+
+// heldBody returns a body that the server has read. Of a multipart form it keeps
+// only the parts, and if it cannot join them again it gives an error's text,
+// which is the same for every payload.
+func (s *bufferedSource) heldBody(limit int) ([]byte, *refusal) {
+	body := s.Request.Body()
+	if !bytes.HasPrefix(body, []byte("--")) && len(s.RequestHeader.MultipartFormBoundary()) > 0 &&
+		len(s.RequestHeader.Peek("Content-Encoding")) == 0 {
+		if form, err := s.Request.MultipartForm(); err == nil {
+			return encodeMultipart(form, borrow(s.RequestHeader.Peek("Content-Type")), limit)
+		}
+	}
+	if len(body) > limit {
+		return nil, tooLarge
+	}
+	return body, nil
 }
 
 // chunked is the ContentLength of a body that declares none.

@@ -6,10 +6,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"mime"
 	"mime/multipart"
 	"net/http"
 	"reflect"
+
+	"github.com/onceguard/onceguard/core/internal/formdata"
 )
 
 // httpSource reads a net/http request. Once it has the body, it is the body.
@@ -138,38 +139,12 @@ func (s *httpSource) salvage(limit int) (body []byte, refused *refusal) {
 }
 
 func encodeMultipart(form *multipart.Form, contentType string, limit int) ([]byte, *refusal) {
-	_, params, err := mime.ParseMediaType(contentType)
-	var body bytes.Buffer
-	w := multipart.NewWriter(&body)
-	err = errors.Join(err, w.SetBoundary(params["boundary"]))
-	for name, values := range form.Value {
-		for _, value := range values {
-			err = errors.Join(err, w.WriteField(name, value))
-		}
-	}
-	for _, files := range form.File {
-		for _, file := range files {
-			err = errors.Join(err, copyFile(w, file))
-		}
-	}
-	if errors.Join(err, w.Close()) != nil {
+	body, err := formdata.Encode(form, contentType)
+	switch {
+	case err != nil:
 		return nil, bodyConsumed
-	}
-	if body.Len() > limit {
+	case len(body) > limit:
 		return nil, tooLarge
 	}
-	return body.Bytes(), nil
-}
-
-func copyFile(w *multipart.Writer, file *multipart.FileHeader) error {
-	part, err := w.CreatePart(file.Header)
-	if err != nil {
-		return err
-	}
-	content, err := file.Open()
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(part, content)
-	return errors.Join(err, content.Close())
+	return body, nil
 }
