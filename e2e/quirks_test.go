@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +25,6 @@ import (
 	httpguard "github.com/onceguard/onceguard/adapters/nethttp"
 	"github.com/onceguard/onceguard/core/idempotency"
 	"github.com/onceguard/onceguard/internal/testbed"
-	memstore "github.com/onceguard/onceguard/stores/memory"
 	pgstore "github.com/onceguard/onceguard/stores/postgres"
 )
 
@@ -49,7 +47,7 @@ func expect(t *testing.T, addr, path, body string, status int, headers ...string
 	return got
 }
 
-// sendRaw writes a request that Go's client would refuse to, and returns the status line.
+// sendRaw writes a request that Go's client would refuse to, and returns the final status line.
 func sendRaw(t *testing.T, addr, request string) string {
 	t.Helper()
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
@@ -57,7 +55,8 @@ func sendRaw(t *testing.T, addr, request string) string {
 	defer conn.Close()
 	_, err = io.WriteString(conn, request)
 	testbed.Must(t, errors.Join(err, conn.(*net.TCPConn).CloseWrite(), conn.SetReadDeadline(time.Now().Add(10*time.Second))))
-	line, _ := bufio.NewReader(conn).ReadString('\n') // the caller checks it
+	answer, _ := io.ReadAll(conn) // the caller checks it
+	line, _, _ := strings.Cut(strings.TrimPrefix(string(answer), "HTTP/1.1 100 Continue\r\n\r\n"), "\r\n")
 	return line
 }
 
@@ -65,7 +64,7 @@ func TestFiberWithStreamedRequests(t *testing.T) {
 	app := fiber.New(fiber.Config{StreamRequestBody: true, DisablePreParseMultipartForm: true, DisableHeaderNormalizing: true, DisableStartupMessage: true})
 	app.Use("/form", func(c *fiber.Ctx) error { c.FormValue("csrf"); return c.Next() })
 	app.Use("/read", func(c *fiber.Ctx) error { _, _ = io.ReadAll(c.Request().BodyStream()); return c.Next() })
-	app.Post("/*", fiberguard.Idempotency(newGuard(t, idempotency.Config{Store: memstore.New(nil)}), nil), func(c *fiber.Ctx) error {
+	app.Post("/*", fiberguard.Idempotency(memoryGuard(t), nil), func(c *fiber.Ctx) error {
 		return c.SendString(c.FormValue("amount"))
 	})
 	addr := listen(t, app.Listener)
@@ -85,7 +84,7 @@ func TestFiberWithStreamedRequests(t *testing.T) {
 
 func TestFiberV3RefusalsAndTimeouts(t *testing.T) {
 	app := fiberv3.New(fiberv3.Config{BodyLimit: 100})
-	app.Use(fiberv3guard.Idempotency(newGuard(t, idempotency.Config{Store: memstore.New(nil)}), nil))
+	app.Use(fiberv3guard.Idempotency(memoryGuard(t), nil))
 	app.Post("/large", func(c fiberv3.Ctx) error { return c.SendStatus(201) })
 	app.Post("/provider", timeout.New(func(fiberv3.Ctx) error { return context.DeadlineExceeded }, timeout.Config{Timeout: time.Hour}))
 	addr := listen(t, func(l net.Listener) error { return app.Listener(l, fiberv3.ListenConfig{DisableStartupMessage: true}) })
@@ -121,9 +120,7 @@ func TestEchoHooksAndErrors(t *testing.T) {
 		c.Response().Flush()
 		return errors.Join(err, errors.New("failed after all"))
 	})
-	server := httptest.NewServer(e)
-	defer server.Close()
-	addr := server.Listener.Addr().String()
+	addr := serveHTTP(t, e)
 
 	expect(t, addr, "/hooks", "", 201)
 	if got := expect(t, addr, "/hooks", "", 201).Header; fmt.Sprint(got["Outer"], got["Inner"]) != "[2] [1]" {

@@ -24,6 +24,7 @@ type RateLimitOptions = web.RateLimitOptions[echo.Context]
 // returned. Every other error goes up the chain unchanged.
 func Idempotency(guard *idempotency.Guard, opts *IdempotencyOptions) echo.MiddlewareFunc {
 	rules := web.NewIdempotency(guard, opts)
+	rules.Status = statusCode
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			rec, answered := rules.Start(c, c.Response(), c.Request(), nil)
@@ -55,11 +56,14 @@ func record(c echo.Context, rec *web.Recorder, next echo.HandlerFunc) error {
 	c.SetRequest(rec.Request())
 	err := next(c)
 
-	exit := web.Exit{Request: c.Request(), Err: err, Render: func() { c.Error(err) }}
+	return rec.End(web.Exit{Request: c.Request(), Err: err, Status: statusCode(err), Render: func() { c.Error(err) }})
+}
+
+func statusCode(err error) int {
 	if httpErr, ok := errors.AsType[*echo.HTTPError](err); ok {
-		exit.Status = httpErr.Code
+		return httpErr.Code
 	}
-	return rec.End(exit)
+	return 0
 }
 
 // RateLimit refuses requests that are over the limit. Nil options mean the

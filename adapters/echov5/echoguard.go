@@ -22,6 +22,7 @@ type RateLimitOptions = web.RateLimitOptions[*echo.Context]
 // returned. Every other error goes up the chain unchanged.
 func Idempotency(guard *idempotency.Guard, opts *IdempotencyOptions) echo.MiddlewareFunc {
 	rules := web.NewIdempotency(guard, opts)
+	rules.Status = echo.StatusCode
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
 			rec, answered := rules.Start(c, c.Response(), c.Request(), nil)

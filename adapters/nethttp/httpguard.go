@@ -22,7 +22,9 @@ func Idempotency(guard *idempotency.Guard, opts *IdempotencyOptions) func(http.H
 	rules := web.NewIdempotency(guard, opts)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if rec, answered := rules.Start(r, w, r, nil); rec != nil {
+			if redirect := rules.Redirect(next, r); redirect != nil {
+				redirect.ServeHTTP(w, r)
+			} else if rec, answered := rules.Start(r, w, r, nil); rec != nil {
 				defer rec.Close()
 				next.ServeHTTP(rec, rec.Request())
 				_ = rec.End(web.Exit{}) // no error goes in, so none comes out

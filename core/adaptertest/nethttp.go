@@ -67,6 +67,23 @@ func httpCases[C, M any](r *rig[C, M]) {
 		r.post()
 		r.isNotReplayable(http.StatusCreated)
 	})
+	r.rule("a flushed body that met its length replays, although its client has left", func(r *rig[C, M]) {
+		r.serve(func(x *Exchange) error {
+			x.AddHeader("Content-Length", "2")
+			x.Stream(func(w io.Writer, flush func()) {
+				_, _ = io.WriteString(w, "{}") // the client checks what arrives
+				flush()
+			})
+			select {
+			case <-x.Context.Done():
+			case <-time.After(100 * time.Millisecond): // on HTTP/2 the stream stays open
+			}
+			return nil
+		})
+		first := r.post().is(http.StatusOK).says("{}")
+		r.ended()
+		r.isFinished(first)
+	})
 	r.rule("deadlines can be set", func(r *rig[C, M]) {
 		r.serve(func(x *Exchange) error {
 			if err := http.NewResponseController(x.Writer).SetWriteDeadline(time.Now().Add(patience)); err != nil {

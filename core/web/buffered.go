@@ -10,6 +10,9 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
+
+	"github.com/onceguard/onceguard/core/idempotency"
 )
 
 // Buffered describes an exchange whose request and response are objects in
@@ -20,6 +23,7 @@ type Buffered struct {
 	Conn interface {
 		Method() []byte
 		RequestURI() []byte
+		Conn() net.Conn
 		RemoteAddr() net.Addr
 		TLSConnectionState() *tls.ConnectionState
 		Hijacked() bool
@@ -133,6 +137,14 @@ func (s *bufferedSource) responseFields(visit func(name, value []byte)) []field 
 
 func (s *bufferedSource) context() context.Context { return s.ctx }
 
+// run looks at the connection first, since middleware can replace the context.
+func (s *bufferedSource) run() *idempotency.Run {
+	if run, ok := s.Conn.UserValue(idempotency.ContextKey).(*idempotency.Run); ok {
+		return run
+	}
+	return idempotency.FromContext(s.ctx)
+}
+
 func (s *bufferedSource) origin() (target, host string, state *tls.ConnectionState) {
 	return borrow(s.Conn.RequestURI()), borrow(s.RequestHeader.Host()), s.Conn.TLSConnectionState()
 }
@@ -196,13 +208,16 @@ func (s *bufferedSource) set(f field) { s.ResponseHeader.SetCanonical(lend(f.nam
 
 // send is [answer.writeTo] for this model.
 func (s *bufferedSource) send(a answer, extra field) {
+	var op byte
+	var f field
+	// Setting would replace only the first line, and deleting can reorder the others.
 	for rest := a.edits; rest != ""; {
-		var op byte
-		var f field
 		if op, f, rest = nextEdit(rest); op != editAdd && f.name != "Content-Type" || op == editDelete {
-			s.ResponseHeader.Del(f.name) // setting would replace only the first line
+			s.ResponseHeader.Del(f.name)
 		}
-		switch op {
+	}
+	for rest := a.edits; rest != ""; {
+		switch op, f, rest = nextEdit(rest); op {
 		case editSet:
 			s.set(f)
 		case editAdd:
@@ -214,6 +229,24 @@ func (s *bufferedSource) send(a answer, extra field) {
 	}
 	s.Response.SetStatusCode(a.status)
 	s.Response.SetBodyString(a.body)
+}
+
+// dropped reports whether the handler has closed the connection and left no
+// body, so that what its client got cannot be told.
+func (s *bufferedSource) dropped() bool {
+	if s.Response.IsBodyStream() || len(s.Response.Body()) > 0 {
+		return false
+	}
+	conn := s.Conn.Conn()
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return false
+	}
+	raw, err := socket.SyscallConn()
+	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
 
 // discard takes back an answer that was not committed, with its headers.

@@ -14,7 +14,7 @@ import (
 var (
 	errPanicked = errors.New("the handler panicked")
 	errCutOff   = errors.New("timeout middleware cut the handler off")
-	errSilent   = errors.New("the handler wrote nothing after its context ended")
+	errSilent   = errors.New("the handler wrote nothing after its context or connection ended")
 )
 
 // statusError is the cause of a failure that has only a status.

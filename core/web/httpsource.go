@@ -10,20 +10,24 @@ import (
 	"net/http"
 	"reflect"
 
+	"github.com/onceguard/onceguard/core/idempotency"
 	"github.com/onceguard/onceguard/core/internal/formdata"
 )
 
 // httpSource reads a net/http request. Once it has the body, it is the body.
 type httpSource struct {
 	bytes.Reader
-	r    *http.Request
-	kept []byte // what earlier middleware kept of a body that it consumed
-	read []byte
+	r      *http.Request
+	status func(error) int
+	kept   []byte // what earlier middleware kept of a body that it consumed
+	read   []byte
 }
 
 func (*httpSource) Close() error { return nil }
 
 func (s *httpSource) context() context.Context { return s.r.Context() }
+
+func (s *httpSource) run() *idempotency.Run { return idempotency.FromContext(s.r.Context()) }
 
 // origin prefers the target as it was sent, which no StripPrefix has shortened.
 func (s *httpSource) origin() (target, host string, state *tls.ConnectionState) {
@@ -53,7 +57,8 @@ func (s *httpSource) body(limit int) ([]byte, *refusal) {
 	}
 	untouched := r.ContentLength < 0 && isUnread(r.Body)
 	body, err := readBody(r.Body, int(r.ContentLength), limit)
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+	if _, over := errors.AsType[*http.MaxBytesError](err); over ||
+		err != nil && s.status != nil && s.status(err) == http.StatusRequestEntityTooLarge {
 		return nil, tooLarge
 	}
 	if errors.Is(err, http.ErrBodyReadAfterClose) {
@@ -74,12 +79,16 @@ func (s *httpSource) body(limit int) ([]byte, *refusal) {
 // exported call tells an empty chunked body from one that was consumed; where
 // this cannot either, the request is refused.
 func isUnread(body io.Reader) bool {
-	v := reflect.Indirect(reflect.ValueOf(body))
-	if v.Kind() != reflect.Struct || v.Type().PkgPath() != "net/http" {
-		return false
+	for v := reflect.Indirect(reflect.ValueOf(body)); v.Kind() == reflect.Struct && v.Type().PkgPath() == "net/http"; {
+		// These hold the body in http.MaxBytesReader, and under Expect: 100-continue.
+		if inner := v.FieldByNameFunc(func(name string) bool { return name == "r" || name == "readCloser" }); inner.Kind() == reflect.Interface {
+			v = reflect.Indirect(inner.Elem())
+			continue
+		}
+		sawEOF := v.FieldByName("sawEOF")
+		return sawEOF.Kind() == reflect.Bool && !sawEOF.Bool()
 	}
-	sawEOF := v.FieldByName("sawEOF")
-	return sawEOF.Kind() == reflect.Bool && !sawEOF.Bool()
+	return false
 }
 
 // readBody sizes its buffer by the declared length, but believes only so much

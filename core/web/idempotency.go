@@ -13,11 +13,16 @@ import (
 
 // Idempotency applies a guard to HTTP requests.
 type Idempotency[C any] struct {
+	// Status returns the status that an error stands for, or 0. Set it for a
+	// framework on net/http whose own body limit fails a read with such an error.
+	Status func(err error) int
+
 	guard        *idempotency.Guard
 	opts         IdempotencyOptions[C]
 	reused       *refusal
 	emptyScope   sync.Once
 	consumedBody sync.Once
+	lostContext  sync.Once
 }
 
 // NewIdempotency returns the rules of one mounting. It panics on bad options.
@@ -32,6 +37,8 @@ func NewIdempotency[C any](guard *idempotency.Guard, opts *IdempotencyOptions[C]
 // source is the part of a request that is read only if it may have a key.
 type source interface {
 	context() context.Context
+	// run returns the run that an earlier mounting has begun, or nil.
+	run() *idempotency.Run
 	origin() (target, host string, state *tls.ConnectionState)
 	// body returns the whole body, and leaves it for the next reader.
 	body(limit int) ([]byte, *refusal)
@@ -117,7 +124,7 @@ func (m *Idempotency[C]) read(c C, r *request, src source) (key string, body []b
 		return "", nil, keyMissing
 	case len(key) > maxKeyBytes:
 		return "", nil, keyInvalid
-	case key == "" || idempotency.FromContext(src.context()).Holds(m.guard, key):
+	case key == "" || src.run().Holds(m.guard, key):
 		return "", nil, nil
 	case m.opts.Key == nil:
 		body, refused = src.body(m.opts.MaxRequestBytes)
@@ -151,6 +158,16 @@ func (m *Idempotency[C]) fingerprint(c C, r *request, src source, target string,
 	src.rewind()
 	payload.Query, payload.Body = "", slices.Clone(custom[:])
 	return payload.Sum()
+}
+
+// checkContext is given the context that the chain left behind.
+func (m *Idempotency[C]) checkContext(ctx context.Context) {
+	if idempotency.FromContext(ctx) == nil {
+		m.lostContext.Do(func() {
+			m.guard.Logger().Error("onceguard: middleware inside the guard replaced the request's context, so Keep " +
+				"does nothing with the new one: derive it from the old one")
+		})
+	}
 }
 
 func (m *Idempotency[C]) refusalFor(err error, originalStatus int) *refusal {

@@ -52,7 +52,7 @@ func (m *Idempotency[C]) Start(c C, w http.ResponseWriter, r *http.Request, kept
 	if !m.guards(c, r.Method) || !m.concerns(&req) {
 		return nil, false
 	}
-	a := m.admit(c, &req, &httpSource{r: r, kept: kept})
+	a := m.admit(c, &req, &httpSource{r: r, status: m.Status, kept: kept})
 	if a.run == nil {
 		if a.answer.status != 0 {
 			a.answer.writeTo(w, a.extra)

@@ -100,7 +100,7 @@ func (r *Recorder) endAnswered(exit *Exit, late bool) {
 	if stored {
 		ended := late || r.run.Err() != nil
 		r.lost = r.lost || aborted || r.declared >= 0 && r.size != r.declared && r.status != http.StatusNotModified ||
-			r.sending && (ended || exit.Err != nil || r.outer.Context().Err() != nil) ||
+			r.sending && r.size != r.declared && (ended || exit.Err != nil || r.outer.Context().Err() != nil) ||
 			failed && ending == idempotency.Success && !r.provenWhole()
 		r.store(ending)
 		return

@@ -67,7 +67,9 @@ func (m *Idempotency[C]) serveRun(c C, fw *Framework[C], s *bufferedSource, run 
 }
 
 func (m *Idempotency[C]) conclude(c C, fw *Framework[C], s *bufferedSource, run *idempotency.Run, before []field, err error) error {
-	status, late, answered := s.Response.StatusCode(), expired(fw.Context(c)), s.noteSuccess(run)
+	ctx := fw.Context(c)
+	m.checkContext(ctx)
+	status, late, answered, dropped := s.Response.StatusCode(), expired(ctx), s.noteSuccess(run), s.dropped()
 	if err != nil {
 		if status = fw.Status(err); wasAnswering(err) {
 			run.Succeeding()
@@ -75,7 +77,7 @@ func (m *Idempotency[C]) conclude(c C, fw *Framework[C], s *bufferedSource, run 
 	}
 	ending, stored := judge(run, status, late, err)
 	switch {
-	case err == nil && !answered && (late || run.Err() != nil):
+	case err == nil && !answered && (late || dropped || run.Err() != nil):
 		run.Fail(idempotency.Timeout, errSilent)
 		if run.Transactional() {
 			m.abort(c, s, before)
@@ -99,7 +101,7 @@ func (m *Idempotency[C]) conclude(c C, fw *Framework[C], s *bufferedSource, run 
 	}
 	result := idempotency.Result{Ending: ending, Note: uint16(status)}
 	// Reading a stream here would drain it, or never end.
-	result.Lost = s.Response.IsBodyStream() || s.Conn.Hijacked() || status < 200 || status > 999 ||
+	result.Lost = dropped || s.Response.IsBodyStream() || s.Conn.Hijacked() || status < 200 || status > 999 ||
 		len(s.Response.Body()) > m.opts.MaxResponseBytes
 	if !result.Lost {
 		result.Data = s.snapshot(status, before)

@@ -1,0 +1,143 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gofiber/fiber/v2"
+	fiberv3 "github.com/gofiber/fiber/v3"
+	"github.com/labstack/echo/v4"
+	"github.com/labstack/echo/v4/middleware"
+	echov5 "github.com/labstack/echo/v5"
+	middlewarev5 "github.com/labstack/echo/v5/middleware"
+
+	echoguard "github.com/onceguard/onceguard/adapters/echo"
+	echov5guard "github.com/onceguard/onceguard/adapters/echov5"
+	fiberguard "github.com/onceguard/onceguard/adapters/fiber"
+	fiberv3guard "github.com/onceguard/onceguard/adapters/fiberv3"
+	httpguard "github.com/onceguard/onceguard/adapters/nethttp"
+	"github.com/onceguard/onceguard/core/idempotency"
+	"github.com/onceguard/onceguard/internal/testbed"
+	memstore "github.com/onceguard/onceguard/stores/memory"
+)
+
+func memoryGuard(t *testing.T) *idempotency.Guard {
+	t.Helper()
+	return newGuard(t, idempotency.Config{Store: memstore.New(nil)})
+}
+
+func serveHTTP(t *testing.T, handler http.Handler) (addr string) {
+	t.Helper()
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
+}
+
+func created(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) }
+
+func TestOnlyAServeMuxsOwnRedirectLeavesTheKeyAlone(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /charge", created)
+	mux.HandleFunc("POST /refunds/", created)
+	mux.Handle("POST /old", http.RedirectHandler("/charge", http.StatusPermanentRedirect))
+	mux.HandleFunc("POST /own", func(w http.ResponseWriter, r *http.Request) {
+		http.RedirectHandler("/charge", http.StatusTemporaryRedirect).ServeHTTP(w, r)
+	})
+	addr := serveHTTP(t, httpguard.Idempotency(memoryGuard(t), nil)(mux))
+	// The last is a handler's own, which may have charged.
+	for path, want := range map[string]int{"//charge": 201, "/refunds": 201, "/old": 201, "/own": 409} {
+		send := func(target string) testbed.Reply {
+			return testbed.Send(http.MethodPost, "http://"+addr+target, "1", "Idempotency-Key", path)
+		}
+		for attempt := range 2 {
+			if got := send(send(path).Header.Get("Location")); got.Status != want || got.Replayed() != (attempt == 1 && want == 201) {
+				t.Errorf("attempt %d at %s ended in %+v", attempt, path, got)
+			}
+		}
+	}
+}
+
+const chunkedPost = "POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: K\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n"
+
+func TestAnEmptyChunkedBodyUnderALimit(t *testing.T) {
+	guarded := httpguard.Idempotency(memoryGuard(t), nil)(http.HandlerFunc(created))
+	addr := serveHTTP(t, http.MaxBytesHandler(guarded, 100))
+	for _, expects := range []string{"", "Expect: 100-continue\r\n"} {
+		if line := sendRaw(t, addr, chunkedPost+expects+"\r\n0\r\n\r\n"); !strings.Contains(line, "201") {
+			t.Errorf("with %q, it got %q", expects, line)
+		}
+	}
+}
+
+func TestEchosBodyLimitIsTooLarge(t *testing.T) {
+	v4, v5 := echo.New(), echov5.New()
+	v4.Use(middleware.BodyLimit("100B"), echoguard.Idempotency(memoryGuard(t), nil))
+	v5.Use(middlewarev5.BodyLimit(100), echov5guard.Idempotency(memoryGuard(t), nil))
+	for _, app := range []http.Handler{v4, v5} {
+		if line := sendRaw(t, serveHTTP(t, app), chunkedPost+"\r\n100\r\n"+strings.Repeat("1", 256)+"\r\n0\r\n\r\n"); !strings.Contains(line, "413") {
+			t.Errorf("%T answered %q", app, line)
+		}
+	}
+}
+
+func TestFiberWithAReplacedContext(t *testing.T) {
+	logged := make(chan string, 10)
+	log := slog.New(slog.NewTextHandler(lineWriter(logged), nil))
+	guard, err := idempotency.New(idempotency.Config{Store: memstore.New(nil), Logger: log})
+	testbed.Must(t, err)
+	app, once := fiber.New(fiber.Config{DisableStartupMessage: true}), fiberguard.Idempotency(guard, nil)
+	replace := func(c *fiber.Ctx) error { c.SetUserContext(context.Background()); return c.Next() }
+	app.Post("/*", once, replace, once, func(c *fiber.Ctx) error { return c.SendStatus(201) })
+	addr := listen(t, app.Listener)
+	expect(t, addr, "/a", "1", 201)
+	expect(t, addr, "/b", "1", 201)
+	if len(logged) != 1 || !strings.Contains(<-logged, "Keep") {
+		t.Error("the replaced context was not logged once")
+	}
+}
+
+type lineWriter chan<- string
+
+func (w lineWriter) Write(p []byte) (int, error) {
+	w <- string(p)
+	return len(p), nil
+}
+
+func TestFiberReplaysHeadersInOrderAfterADeletion(t *testing.T) {
+	app := fiber.New(fiber.Config{DisableStartupMessage: true})
+	outer := func(c *fiber.Ctx) error { c.Set("Outer", "1"); return c.Next() }
+	app.Post("/", outer, fiberguard.Idempotency(memoryGuard(t), nil), func(c *fiber.Ctx) error {
+		c.Response().Header.Del("Outer")
+		c.Response().Header.Add("Link", "a")
+		c.Response().Header.Add("Link", "b")
+		return c.SendStatus(201)
+	})
+	addr := listen(t, app.Listener)
+	expect(t, addr, "/", "1", 201)
+	if got := expect(t, addr, "/", "1", 201).Header; fmt.Sprint(got["Link"], got["Outer"]) != "[a b] []" {
+		t.Errorf("the replay has %v", got)
+	}
+}
+
+func TestFiberV3DropsAndEnds(t *testing.T) {
+	app := fiberv3.New()
+	app.Use(fiberv3guard.Idempotency(newGuard(t, idempotency.Config{Store: memstore.New(nil), Wait: time.Minute}), nil))
+	app.Post("/drop", func(c fiberv3.Ctx) error { return c.Drop() })
+	app.Post("/end", func(c fiberv3.Ctx) error { return errors.Join(c.Status(201).SendString("receipt"), c.End()) })
+	app.Post("/stream", func(c fiberv3.Ctx) error {
+		return errors.Join(c.Status(201).SendStream(strings.NewReader("receipt")), c.End())
+	})
+	addr := listen(t, func(l net.Listener) error { return app.Listener(l, fiberv3.ListenConfig{DisableStartupMessage: true}) })
+	for path, statuses := range map[string][2]int{"/drop": {0, 500}, "/end": {201, 201}, "/stream": {201, 410}} {
+		expect(t, addr, path, "1", statuses[0])
+		expect(t, addr, path, "1", statuses[1])
+	}
+}
