@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -34,6 +37,36 @@ func TestRedisThatCouldLoseKeysServesOnlyALimiter(t *testing.T) {
 		_, err = do(newGuard(t, idempotency.Config{Store: store}), "K", "first")
 		testbed.Must(t, err)
 	}
+}
+
+func TestARedisUserNeedsWhatTheManualLists(t *testing.T) {
+	manual, err := os.ReadFile("../docs/stores.md")
+	testbed.Must(t, err)
+	server, rules := testbed.StartRedis(t, "redis8"), []string{"on", ">test", "~onceguard:*"}
+	for _, command := range regexp.MustCompile("[A-Z]{3,}").FindAll(regexp.MustCompile(`The user needs [^.]*`).Find(manual), -1) {
+		rules = append(rules, "+"+string(command))
+	}
+	testbed.Must(t, server.Client.ACLSetUser(t.Context(), "app", rules...).Err())
+	url := "redis://app:test@" + server.Addr
+	store := open(t, url)
+	newGuard(t, idempotency.Config{Store: store})
+	t.Run("idempotency", func(t *testing.T) { storetest.Idempotency(t, store) })
+	t.Run("rate limit", func(t *testing.T) { storetest.RateLimit(t, store) })
+
+	testbed.Must(t, server.Client.ACLSetUser(t.Context(), "app", "-info").Err())
+	if _, err := idempotency.New(idempotency.Config{Store: open(t, url)}); !strings.Contains(fmt.Sprint(err), "+info") {
+		t.Errorf("a user that cannot see the eviction policy got %v", err)
+	}
+}
+
+func TestAPlainClientOnAClusterOfOneShard(t *testing.T) {
+	_, bus, _ := strings.Cut(testbed.FreeAddr(t), ":")
+	server := testbed.StartRedis(t, "redis8", "--cluster-enabled", "yes", "--cluster-port", bus)
+	testbed.Must(t, server.Client.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
+	testbed.Eventually(t, "the Cluster", func(ctx context.Context) error { return server.Client.Exists(ctx, "K").Err() })
+	store := open(t, server.URL())
+	t.Run("idempotency", func(t *testing.T) { storetest.Idempotency(t, store) })
+	t.Run("rate limit", func(t *testing.T) { storetest.RateLimit(t, store) })
 }
 
 func TestRedisSurvivesAFlushOfScriptsAndARestart(t *testing.T) {

@@ -27,8 +27,11 @@ func (s *Store) checkDurability(ctx context.Context) error {
 func checkEviction(ctx context.Context, client redis.UniversalClient) error {
 	info := redis.NewInfoCmd(ctx, "info", "memory")
 	if err := client.Process(ctx, info); err != nil {
+		if redis.HasErrorPrefix(err, "NOPERM") {
+			return fmt.Errorf("the user may not see whether the server evicts keys: grant it +info, or %w", errKeyLoss)
+		}
 		if _, refused := errors.AsType[redis.Error](err); refused {
-			return nil // some hosts forbid INFO
+			return nil // some hosts remove INFO
 		}
 		return err
 	}

@@ -38,13 +38,14 @@ const maxLanes = 64
 
 // Store serves both guards. It needs no closing.
 type Store struct {
-	client  redis.UniversalClient
-	cluster *redis.ClusterClient // the client, if it is one
-	lone    bool                 // the client has one server, and our timeouts
-	opts    Options
-	risk    error
-	single  *server
-	servers sync.Map // a Cluster master's address to its *server
+	client   redis.UniversalClient
+	cluster  *redis.ClusterClient // the client, if it is one
+	lone     bool                 // the client has one server, and our timeouts
+	slotless bool                 // a script may have any keys
+	opts     Options
+	risk     error
+	single   *server
+	servers  sync.Map // a Cluster master's address to its *server
 }
 
 // server batches the calls to one server, so that a slow master holds up only its own keys.
@@ -54,7 +55,7 @@ type server struct {
 }
 
 // New returns a store on client, which it never closes or reconfigures. It
-// fails if the server cannot be reached.
+// fails if the server cannot be reached, or runs no scripts.
 func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Store, error) {
 	s := &Store{client: client}
 	if opts != nil {
@@ -71,8 +72,8 @@ func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Sto
 		s.client, s.lone = plain.WithTimeout(s.opts.Timeout), true // a view of the same pool
 	}
 	s.single = s.newServer(lanes)
-	if err := client.Ping(ctx).Err(); err != nil {
-		return nil, fmt.Errorf("redisstore: reaching the server: %w", err)
+	if err := s.greet(ctx); err != nil {
+		return nil, fmt.Errorf("redisstore: running a script on the server: %w", err)
 	}
 	if s.opts.AcceptKeyLoss {
 		return s, nil
@@ -83,6 +84,20 @@ func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Sto
 		return nil, fmt.Errorf("redisstore: reading the eviction policy: %w", err)
 	}
 	return s, nil
+}
+
+// greet checks that scripts run, and learns whether their keys must share a
+// slot. One address can be a Cluster of one shard, or a proxy to several.
+func (s *Store) greet(ctx context.Context) error {
+	keys := 1
+	if s.lone {
+		keys = 2
+	}
+	err := s.client.Eval(ctx, "return 1", s.names(recordKind, keys, func(i int) driver.Key { return driver.Key{byte(i)} })).Err()
+	if s.slotless = s.lone && err == nil; redis.HasErrorPrefix(err, "CROSSSLOT") {
+		return nil
+	}
+	return err
 }
 
 func (s *Store) validate() (err error) {

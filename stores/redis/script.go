@@ -77,10 +77,10 @@ func withSource(ctx context.Context, calls []redis.Cmder) (again []redis.Cmder) 
 	return again
 }
 
-// split groups a batch into script calls: one for a lone server, and otherwise
-// one per key, since a script's keys must share a slot.
+// split groups a batch into script calls: one for a server that has no slots,
+// and otherwise one per key, since a script's keys must share a slot.
 func split[C any](s *Store, batch []C) [][]C {
-	if s.lone && len(batch) > 0 {
+	if s.slotless && len(batch) > 0 {
 		return [][]C{batch}
 	}
 	return slices.Collect(slices.Chunk(batch, 1))
