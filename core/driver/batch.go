@@ -16,7 +16,7 @@ const DefaultTimeout = 2 * time.Second
 
 const (
 	maxBatch  = 128
-	maxQueued = 8192 // calls waiting for a lane, not counting urgent ones
+	maxQueued = 8192 // calls waiting for a slow store, not counting urgent ones
 	// While round trips are shorter than this, two lanes keep both ends busy,
 	// and more would only make the batches smaller.
 	nearby = 700 * time.Microsecond
@@ -79,7 +79,7 @@ func NewBatcher[C any](send func(ctx context.Context, calls []C) error, opts Bat
 // urgent call goes ahead of the queue, and is never refused with [ErrBusy].
 func (b *Batcher[C]) Do(ctx context.Context, call *C, urgent bool) error {
 	b.mu.Lock()
-	if !urgent && (b.queued >= maxQueued || b.senders > 0 && b.stalled.Load()) {
+	if !urgent && (b.queued >= maxQueued && b.behind() || b.senders > 0 && b.stalled.Load()) {
 		b.mu.Unlock()
 		return ErrBusy
 	}
@@ -99,6 +99,14 @@ func (b *Batcher[C]) Do(ctx context.Context, call *C, urgent bool) error {
 		b.stalled.Store(true)
 	}
 	return err
+}
+
+// behind reports whether the queue's first batch has waited a quarter of its
+// time. Until then, a long queue is a burst that the store may well answer, and
+// refusing a limiter's call would have it count locally and admit too many.
+func (b *Batcher[C]) behind() bool {
+	deadline, _ := b.queue[0].ctx.Deadline()
+	return time.Until(deadline) < b.opts.Timeout*3/4
 }
 
 func (b *Batcher[C]) sendInline(call *C) error {

@@ -88,16 +88,35 @@ func TestALargeCallStallsNobody(t *testing.T) {
 	})
 }
 
-func TestTheQueueIsBoundedAndUrgentCallsGoFirst(t *testing.T) {
+func TestABurstThatTheStoreCanAnswerIsNotRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := doubler(new(atomic.Int32), BatchOptions{})
+		var callers sync.WaitGroup
+		var failed atomic.Int32
+		for range maxQueued + 1000 {
+			callers.Go(func() {
+				if b.Do(t.Context(), new(1), false) != nil {
+					failed.Add(1)
+				}
+			})
+		}
+		if callers.Wait(); failed.Load() > 0 {
+			t.Errorf("%d calls failed", failed.Load())
+		}
+	})
+}
+
+func TestASlowStoresQueueIsBoundedAndUrgentCallsGoFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := doubler(new(atomic.Int32), BatchOptions{})
 		gone, cancel := context.WithCancel(t.Context())
 		cancel()
-		_ = b.Do(gone, new(1), false)
+		_ = b.Do(gone, new(-1), false)
 		synctest.Wait()
 		for range maxQueued {
 			_ = b.Do(gone, new(1), false)
 		}
+		time.Sleep(time.Second)
 		if err := b.Do(t.Context(), new(1), false); !errors.Is(err, ErrBusy) {
 			t.Errorf("a call beyond the queue's end got %v", err)
 		}
