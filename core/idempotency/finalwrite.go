@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/onceguard/onceguard/core/driver"
-	"github.com/onceguard/onceguard/core/internal/breaker"
 )
 
 const (
@@ -60,9 +59,7 @@ func (k *keeper) land(r *Run, step *driver.Step, spent *time.Duration) (driver.R
 	switch {
 	case err == nil && step.Op == driver.Finish && held.Token != step.Token:
 		k.lost(r, ErrClaimLost)
-	case err == nil:
-	case r.withdrawn && breaker.Definite(err) && !errors.Is(err, driver.ErrBusy):
-		// A store that has no room to refuse the claim had none to accept it.
+	case err == nil, r.withdrawn && errors.Is(err, driver.ErrUnreadable):
 	case errors.Is(err, driver.ErrUnreadable):
 		k.lost(r, err)
 	default:

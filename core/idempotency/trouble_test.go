@@ -92,6 +92,23 @@ func TestAFailedClaimNeverSticks(t *testing.T) {
 	}
 }
 
+func TestAWithdrawalWaitsForRoom(t *testing.T) {
+	bubble(t, idempotency.Config{}, func(_ *testing.T, in *instance) {
+		in.link.set(func(ctx context.Context, step driver.Step) (driver.Record, error) {
+			if step.Op != driver.Claim {
+				return driver.Record{}, driver.ErrFull // a database needs room even to shrink a row
+			}
+			_, _ = in.link.Memory.Apply(ctx, step)
+			return driver.Record{}, errNetwork
+		})
+		in.meets("", idempotency.ErrStoreUnavailable)
+		time.Sleep(time.Minute)
+		in.link.mend()
+		time.Sleep(time.Second)
+		in.meets("ran", nil)
+	})
+}
+
 func TestAClaimThatTheDriverSendsTwiceRuns(t *testing.T) {
 	bubble(t, idempotency.Config{}, func(_ *testing.T, in *instance) {
 		in.link.set(func(ctx context.Context, step driver.Step) (driver.Record, error) {
