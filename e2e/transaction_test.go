@@ -186,6 +186,61 @@ func TestALostReplyToCommitIsSettled(t *testing.T) {
 	b.holds("K", "slow")
 }
 
+func TestACommitThatNoStandbyHasIsNoSuccess(t *testing.T) {
+	b := newBank(t)
+	guard := newGuard(t, idempotency.Config{Store: openPostgres(t, b.URL(), 0), Wait: time.Second})
+	waitFor := func(standby string) {
+		for _, sql := range []string{"ALTER SYSTEM SET synchronous_standby_names = '" + standby + "'", "SELECT pg_reload_conf(), pg_sleep(1)"} {
+			_, err := b.Pool.Exec(t.Context(), sql)
+			testbed.Must(t, err)
+		}
+	}
+	if _, err := charge(guard, "K", "first", func(context.Context) error { waitFor("away"); return nil }); !errors.Is(err, idempotency.ErrNotCommitted) {
+		t.Errorf("the first call got %v", err)
+	}
+	if got, err := charge(guard, "K", "second", nil); err == nil {
+		t.Errorf("a retry got %q", got)
+	}
+	waitFor("")
+	testbed.Eventually(t, "a replay", func(context.Context) error {
+		_, err := charge(guard, "K", "third", nil)
+		return err
+	})
+	b.holds("K", "first")
+}
+
+func TestAFailedKeepCanBeReleased(t *testing.T) {
+	b := newBank(t)
+	guard, own, _ := b.apart(idempotency.Config{Wait: 10 * time.Second})
+	_, err := charge(guard, "K", "first", func(ctx context.Context) error {
+		own.Fault("limit_data", `{"bytes":1}`)
+		defer own.Mend()
+		defer idempotency.Release(ctx)
+		return idempotency.Keep(ctx)
+	})
+	if !errors.Is(err, idempotency.ErrStoreUnavailable) {
+		t.Errorf("the fault never struck: %v", err)
+	}
+	testbed.Eventually(t, "a second run", func(context.Context) error {
+		_, err := charge(guard, "K", "second", nil)
+		return err
+	})
+	b.holds("K", "second")
+}
+
+func TestARunMayChangeItsSearchPath(t *testing.T) {
+	b := newBank(t)
+	_, err := b.Pool.Exec(t.Context(), `CREATE SCHEMA "Our keys"`)
+	testbed.Must(t, err)
+	guard := newGuard(t, idempotency.Config{Store: openPostgres(t, b.URL()+"&search_path=%22Our%20keys%22", 0)})
+	_, _, err = pgstore.DoTx(t.Context(), guard, idempotency.Call{Op: "charge", Key: "K"}, func(ctx context.Context, tx pgx.Tx) (int, error) {
+		_, err := tx.Exec(ctx, "SET LOCAL search_path = public")
+		return 1, errors.Join(err, post(ctx, tx, "K", "first"))
+	})
+	testbed.Must(t, err)
+	b.holds("K", "first")
+}
+
 func TestABusyPoolStarvesNoLease(t *testing.T) {
 	b := newBank(t)
 	const lease = 400 * time.Millisecond

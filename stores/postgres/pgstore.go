@@ -94,8 +94,12 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Store, error)
 	if err != nil {
 		return nil, fmt.Errorf("pgstore: %w", err)
 	}
-	keys, windows := newTables(options.Prefix)
-	if err := createTables(ctx, own, keys, windows); err != nil {
+	var windows *table
+	keys, err := openTable(ctx, own, options.Prefix+keysTable)
+	if err == nil {
+		windows, err = openTable(ctx, own, options.Prefix+windowsTable)
+	}
+	if err != nil {
 		own.Close()
 		return nil, fmt.Errorf("pgstore: creating the tables: %w", err)
 	}

@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -25,33 +26,34 @@ func Schema(opts *Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	keys, windows := newTables(options.Prefix)
-	return keys.sql(createSQL) + windows.sql(createSQL), nil
+	return newTable(options.Prefix+keysTable).sql(createSQL) + newTable(options.Prefix+windowsTable).sql(createSQL), nil
 }
 
-func newTables(prefix string) (keys, windows *table) {
-	return newTable(prefix + "keys"), newTable(prefix + "windows")
-}
+const (
+	keysTable    = "keys"
+	windowsTable = "windows"
+)
 
 func (t *table) sql(template string) string { return strings.ReplaceAll(template, "{table}", t.name) }
 
-func createTables(ctx context.Context, pool *pgxpool.Pool, tables ...*table) error {
-	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-		for _, t := range tables {
-			var exists bool
-			if err := tx.QueryRow(ctx, "SELECT to_regclass($1::text) IS NOT NULL", t.name).Scan(&exists); err != nil {
-				return err
-			}
-			if exists {
-				continue
-			}
-			// IF NOT EXISTS alone fails when two instances start together.
-			if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('onceguard'));"+t.sql(createSQL)); err != nil {
-				return err
-			}
+// openTable creates a table unless it exists. The result names its schema, since
+// a run may change the search path of its transaction.
+func openTable(ctx context.Context, pool *pgxpool.Pool, name string) (*table, error) {
+	var schema string
+	err := pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		find := func() error {
+			return tx.QueryRow(ctx, "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass($1::text)", name).Scan(&schema)
 		}
-		return nil
+		if err := find(); !errors.Is(err, pgx.ErrNoRows) {
+			return err
+		}
+		// IF NOT EXISTS alone fails when two instances start together.
+		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('onceguard'));"+newTable(name).sql(createSQL)); err != nil {
+			return err
+		}
+		return find()
 	})
+	return newTable(schema + "." + name), err
 }
 
 const (

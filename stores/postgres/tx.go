@@ -87,7 +87,27 @@ func (s *Store) begin(ctx context.Context) (driver.Tx, error) {
 }
 
 func (t *runTx) Commit(ctx context.Context, finish driver.Step) error {
-	defer t.Rollback(ctx)
+	if err := t.finish(ctx, finish); err != nil {
+		t.Rollback(ctx)
+		return err
+	}
+	// The COMMIT is never cancelled. If it is waiting for a standby, that would
+	// make its result replay although a failover could still lose it.
+	committed := make(chan error, 1)
+	go func() {
+		err := t.tx.Commit(context.WithoutCancel(ctx))
+		t.conn.Release()
+		committed <- err
+	}()
+	select {
+	case err := <-committed:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t *runTx) finish(ctx context.Context, finish driver.Step) error {
 	if t.conn.Conn().PgConn().TxStatus() != 'T' {
 		return driver.ErrRolledBack
 	}
@@ -98,7 +118,7 @@ func (t *runTx) Commit(ctx context.Context, finish driver.Step) error {
 	if record.State != driver.Finished || record.Token != finish.Token {
 		return idempotency.ErrClaimLost
 	}
-	return t.tx.Commit(ctx)
+	return nil
 }
 
 // SendBatch has the server end the transaction if its owner stalls while it
