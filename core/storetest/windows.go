@@ -103,6 +103,17 @@ var windowRules = []rule[ratelimit.Store]{
 		l.expect("k", 2, false, 1, rule)
 		l.expect("k", 1, true, 0, rule)
 	}),
+	windowRule("the highest limit is counted exactly as it slides", func(l *limiter) {
+		var original driver.Windows
+		limit := min(driver.MaxLimit, 1<<(strconv.IntSize-1)-1)
+		hit := driver.Hit{Key: "k", Cost: limit / 40, Rules: []driver.Rule{{Limit: limit, Window: 400 * time.Millisecond}}}
+		for _, burst := range []int{7, 33, 10} {
+			for range burst {
+				l.agree(&original, hit)
+			}
+			time.Sleep(210 * time.Millisecond)
+		}
+	}),
 	windowRule("every verdict is that of the Go original", func(l *limiter) {
 		l.tr.race(8, func(i int) { l.followOriginal(uint64(i), []int{5, 128, 200, 1_000_000}[i%4], i < 4) })
 	}),

@@ -90,8 +90,8 @@ for hit = 1, #KEYS do
         -- Lua hashes every string that it makes, so each case makes as little as it can.
         if total == 0 or last < first then
           oldest, value = now, pack('>c0I5I5HI7I5', value, millis, total + cost, 1, now, added)
-        elseif size == 1 and windows == 8 and last - first > LONG * CELL and first - found[3] < STALE * CELL then
-          -- A lone long window is patched in place, and keeps a few stale entries.
+        elseif size == 1 and windows == 8 and last - first > LONG * CELL and first - found[3] < STALE * CELL and found[2] + cost < 2 ^ 40 then
+          -- A lone long window is patched in place, and keeps a few stale entries if their total fits its five bytes.
           value, tail, tailAt = pack('>BI5I5H', 1, millis, found[2] + cost, (last - 2) / CELL + 1), pack(ENTRY, now, added), last + CELL - 1
         else
           value = pack('>c0I5I5H', value, millis, total + cost, (last - first) / CELL + 2) ..
