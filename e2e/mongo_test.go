@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/onceguard/onceguard/core/idempotency"
 	"github.com/onceguard/onceguard/internal/testbed"
+	mongostore "github.com/onceguard/onceguard/stores/mongo"
 )
 
 // runsOnlyAfter checks that a key is refused until release is called, and runs then.
@@ -21,6 +25,14 @@ func runsOnlyAfter(t *testing.T, guard *idempotency.Guard, release func()) {
 		_, err := do(guard, "K", "ran")
 		return err
 	})
+}
+
+func TestMongoRefusesACappedCollection(t *testing.T) {
+	db := testbed.StartMongo(t).Client.Database("payments")
+	testbed.Must(t, db.CreateCollection(t.Context(), "keys", options.CreateCollection().SetCapped(true).SetSizeInBytes(4096)))
+	if _, err := mongostore.New(t.Context(), db.Collection("keys"), nil); !strings.Contains(fmt.Sprint(err), "capped") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestMongoClaimsWaitForTheJournal(t *testing.T) {

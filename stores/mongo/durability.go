@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
@@ -51,6 +52,19 @@ func (d *durable) write(ctx context.Context, send func(context.Context, *mongo.C
 	if standalone != (session.OperationTime() == nil) {
 		d.standalone.Store(!standalone)
 		return errWrongConcern
+	}
+	return err
+}
+
+const codeUnauthorized = 13
+
+func checkUncapped(ctx context.Context, collection *mongo.Collection) error {
+	capped, err := collection.Database().ListCollectionSpecifications(ctx, bson.M{"name": collection.Name(), "options.capped": true})
+	if refusal, ok := errors.AsType[mongo.CommandError](err); ok && refusal.Code == codeUnauthorized {
+		return nil // a role for one collection may not list it
+	}
+	if len(capped) > 0 {
+		return errors.New("it is capped, and would drop live keys: use an ordinary one")
 	}
 	return err
 }

@@ -46,6 +46,9 @@ func New(ctx context.Context, collection *mongo.Collection, opts *Options) (*Sto
 		return nil, fmt.Errorf("mongostore: Options.Timeout must not be negative, got %s", opts.Timeout)
 	}
 	collection = collection.Clone(options.Collection().SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()))
+	if err := checkUncapped(ctx, collection); err != nil {
+		return nil, fmt.Errorf("mongostore: checking the collection: %w", err)
+	}
 	writes := newDurable(collection)
 	// Its answer also tells writes what kind of server this is.
 	if err := writes.write(ctx, createIndex); err != nil && !errors.Is(err, errWrongConcern) {
