@@ -120,6 +120,38 @@ func TestAFailedTransactionRunsAgainUnlessKept(t *testing.T) {
 	}
 }
 
+func TestARunWithEffectsOutsideItsTransactionNeverRunsAgain(t *testing.T) {
+	b := newBank(t)
+	store := openPostgres(t, b.URL(), 0)
+	failed := errors.New("failed")
+	for key, effect := range map[string]func(context.Context, pgx.Tx, string) error{
+		"KeepFailures": func(ctx context.Context, _ pgx.Tx, key string) error {
+			return errors.Join(failed, pgx.BeginFunc(ctx, b.Pool, func(tx pgx.Tx) error { return post(ctx, tx, key, "once") }))
+		},
+		"a transaction on its Conn": func(ctx context.Context, tx pgx.Tx, key string) error {
+			return pgx.BeginFunc(ctx, tx.Conn(), func(tx pgx.Tx) error { return post(ctx, tx, key, "once") })
+		},
+		"a COMMIT, and then a failure": func(ctx context.Context, tx pgx.Tx, key string) error {
+			posted := post(ctx, tx, key, "once")
+			_, err := tx.Exec(ctx, "COMMIT")
+			return errors.Join(failed, posted, err, tx.Rollback(ctx))
+		},
+	} {
+		guard := newGuard(t, idempotency.Config{Store: store, KeepFailures: key == "KeepFailures"})
+		var err error
+		for range 2 {
+			_, _, err = idempotency.Do(t.Context(), guard, idempotency.Call{Op: "charge", Key: key}, func(ctx context.Context) (int, error) {
+				tx, err := pgstore.Tx(ctx)
+				testbed.Must(t, err)
+				return 0, effect(ctx, tx, key)
+			})
+		}
+		if b.holds(key, "once"); !errors.Is(err, idempotency.ErrOutcomeUnknown) {
+			t.Errorf("%s: the retry got %v", key, err)
+		}
+	}
+}
+
 // apart returns a guard whose own connections go through one proxy, and whose
 // transactions go through another.
 func (b bank) apart(cfg idempotency.Config) (guard *idempotency.Guard, own, lent *testbed.Proxy) {

@@ -174,8 +174,11 @@ func (s *Step) bury(r *Record) time.Duration {
 var ErrRolledBack = errors.New("driver: the transaction was already rolled back")
 
 // Tx is a transaction in the store's own database that holds a run's effects.
-// Exactly one of its methods is called, once.
+// Exactly one of Commit, Rollback and Sever is called, once and last.
 type Tx interface {
+	// Escaped reports whether the run has ended the transaction in a way that
+	// may have committed it.
+	Escaped() bool
 	// Commit applies a Finish step inside the transaction, and commits only
 	// if that finished the step's own claim. Otherwise it rolls back.
 	Commit(ctx context.Context, finish Step) error

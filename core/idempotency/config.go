@@ -1,17 +1,14 @@
 package idempotency
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/onceguard/onceguard/core/driver"
-	"github.com/onceguard/onceguard/core/internal/strictjson"
 )
 
 // Store keeps the records of idempotency keys.
@@ -23,12 +20,6 @@ type Store interface {
 	// Apply does what [driver.Step.Apply] describes, atomically and by the
 	// store's clock. It returns as soon as ctx ends.
 	Apply(ctx context.Context, step driver.Step) (driver.Record, error)
-}
-
-// Codec encodes the results of [Do].
-type Codec interface {
-	Marshal(v any) ([]byte, error)
-	Unmarshal(data []byte, v any) error
 }
 
 // Config describes a [Guard]. Only Store is required.
@@ -100,14 +91,4 @@ func (c *Config) setDefaults() {
 	if c.Codec == nil {
 		c.Codec = jsonCodec{}
 	}
-}
-
-type jsonCodec struct{}
-
-func (jsonCodec) Marshal(v any) ([]byte, error) { return strictjson.Marshal(v) }
-
-func (jsonCodec) Unmarshal(data []byte, v any) error {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	return decoder.Decode(v)
 }

@@ -36,7 +36,7 @@ func Do[T any](ctx context.Context, g *Guard, call Call, fn func(context.Context
 		return result, false, err
 	}
 	run.Succeeding() // a codec can panic too
-	data, err := g.cfg.Codec.Marshal(result)
+	data, err := encode(g.cfg.Codec, result)
 	if err != nil {
 		g.cfg.Logger.ErrorContext(ctx, "onceguard: a result cannot be encoded, so it will not replay",
 			"id", run.claim.Key.String(), "op", call.Op, "error", err)

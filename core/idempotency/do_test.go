@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -139,6 +140,44 @@ func TestAResultThatCannotBeEncodedNeverFreesTheKey(t *testing.T) {
 			t.Errorf("got %v, %v, and the log %s", got, err, &in.log.text)
 		}
 		in.meets("", idempotency.ErrNotReplayable)
+	})
+}
+
+// amount can only be written, and tagged reads back with no method for that.
+type (
+	amount struct{ cents int }
+	tagged struct{ Cents int }
+)
+
+func (a amount) MarshalJSON() ([]byte, error) { return fmt.Appendf(nil, `{"cents":%d}`, a.cents), nil }
+func (a tagged) MarshalJSON() ([]byte, error) {
+	return fmt.Appendf(nil, `{"object":"amount","cents":%d}`, a.Cents), nil
+}
+
+func replays[T any](t *testing.T, result T, wantErr error) {
+	t.Helper()
+	bubble(t, idempotency.Config{}, func(t *testing.T, in *instance) {
+		fn := func(context.Context) (T, error) { return result, nil }
+		_, _, _ = idempotency.Do(t.Context(), in.Guard, call, fn)
+		if got, _, err := idempotency.Do(t.Context(), in.Guard, call, fn); !errors.Is(err, wantErr) || err == nil && !reflect.DeepEqual(got, result) {
+			t.Errorf("%#v replayed as %#v, %v", result, got, err)
+		}
+	})
+}
+
+func TestAResultReplaysTheSameOrNotAtAll(t *testing.T) {
+	replays(t, map[string][]*amount{"total": {{500}}}, idempotency.ErrNotReplayable)
+	replays(t, struct{ Wait fmt.Stringer }{time.Second}, idempotency.ErrNotReplayable)
+	replays[fmt.Stringer](t, time.Second, idempotency.ErrNotReplayable)
+	replays(t, struct{ Wait fmt.Stringer }{}, nil)
+	replays(t, tagged{500}, nil)
+	replays(t, struct{ At time.Time }{time.Unix(1, 0).UTC()}, nil)
+}
+
+func TestANilPointerInAnErrorEndsTheRun(t *testing.T) {
+	bubble(t, idempotency.Config{}, func(_ *testing.T, in *instance) {
+		_, _ = in.do(sleeps(0, "", (*os.LinkError)(nil)))
+		in.meets("", idempotency.ErrOutcomeUnknown)
 	})
 }
 

@@ -70,6 +70,9 @@ func (r *Run) Fail(ending Ending, cause error) {
 		return
 	}
 	defer r.release()
+	if ending != CutOff {
+		r.keepIfEscaped()
+	}
 	step, outcome := r.failure(ending, cause)
 	if ending == CutOff {
 		r.cancel(ErrClaimLost)
@@ -109,7 +112,9 @@ func (r *Run) timedOut(ending Ending, cause error) bool {
 
 // IsTimeout reports whether err wraps [context.DeadlineExceeded] or a network
 // timeout. A run that fails with such an error abandons its key.
-func IsTimeout(err error) bool {
+func IsTimeout(err error) (is bool) {
+	// A nil pointer in an error can panic here, and then nobody knows.
+	defer func() { is = recover() != nil || is }()
 	// errors.As would stop at the first error with a Timeout method, and a
 	// *url.Error says false for a timeout that it wraps at one remove.
 	if timeout, ok := err.(interface{ Timeout() bool }); ok && timeout.Timeout() {

@@ -29,7 +29,8 @@ type keeper struct {
 // upkeep is the part of a run that belongs to the keeper.
 type upkeep struct {
 	link
-	ticks     int // since its lease was last written
+	ticks     atomic.Int32 // since its lease was last written
+	renewal   atomic.Bool  // one is in flight
 	withdrawn bool
 	note      uint16
 	pending   atomic.Pointer[pendingWrite]
@@ -50,24 +51,26 @@ func (k *keeper) renewAll() {
 	if k.stopped.Load() {
 		return
 	}
-	due := slices.DeleteFunc(k.all(), func(r *Run) bool {
-		r.ticks++
-		return r.ticks < 2 || r.withdrawn
-	})
-	k.each(due, k.renew)
+	// The next round is set first, so that a slow renewal delays no other.
 	k.renewing.Store(false)
-	if len(k.all()) > 0 {
+	runs := k.all()
+	if len(runs) > 0 {
 		k.keepRenewing()
 	}
+	k.each(slices.DeleteFunc(runs, func(r *Run) bool { return r.withdrawn || r.ticks.Add(1) < 2 }), k.renew)
 }
 
 func (k *keeper) renew(r *Run) {
+	if r.renewal.Swap(true) {
+		return
+	}
+	defer r.renewal.Store(false)
 	step := r.step(driver.Renew)
 	held, err := k.guard.apply(context.Background(), &step, nil)
 	if err != nil {
 		return
 	}
-	r.ticks = 0
+	r.ticks.Store(0)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.ended && (held.Token != step.Token || held.State != driver.Running) {

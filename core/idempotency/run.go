@@ -28,6 +28,7 @@ type Run struct {
 	mode      driver.Mode // what the store has been asked to hold
 	promise   promise
 	succeeded bool // the run has begun a successful answer
+	postponed bool // a guard inside it has told the client to retry
 	streaming bool // some of its answer has left
 	flushed   bool
 	lost      bool // another has the key
@@ -111,6 +112,23 @@ func (r *Run) Succeeding() {
 	r.succeeded = true
 }
 
+// Postpone records that a guard inside this run, if there is one, has turned the
+// call down for now. It also covers the runs that this one is nested in.
+func (r *Run) Postpone() {
+	for ; r != nil; r = r.outer {
+		r.mu.Lock()
+		r.postponed = true
+		r.mu.Unlock()
+	}
+}
+
+// Postponed reports whether [Run.Postpone] was called, so that a refusal is no result.
+func (r *Run) Postponed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.postponed
+}
+
 // Stream asks to send part of the answer before it is stored. It returns false
 // for a transactional run. If the run has flushed, a caller that hangs up
 // cancels it at once from then on.
@@ -127,8 +145,8 @@ func (r *Run) Stream(flushed bool) bool {
 	return true
 }
 
-// end returns false if the run has ended before. From here on, the fields that
-// mu guards no longer change.
+// end returns false if the run has ended before. From here on, only the caller
+// that ended it changes the fields that mu guards.
 func (r *Run) end() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

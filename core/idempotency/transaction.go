@@ -29,7 +29,8 @@ func (r *Run) Tx(begin func(Store) (driver.Tx, error)) (driver.Tx, error) {
 		return tx, err
 	}
 	r.mu.Lock()
-	undeclared := r.mode == driver.Plain && r.promise != kept && !r.ended
+	// Under KeepFailures, a run has no reason to announce its other effects.
+	undeclared := r.mode == driver.Plain && !r.ended && (r.promise == released || r.promise == unsaid && !r.guard.cfg.KeepFailures)
 	if undeclared {
 		// From before the write, which may land even if it fails.
 		r.mode = driver.Repeatable
@@ -92,6 +93,7 @@ func (r *Run) commit(finish *driver.Step, ending Ending) (settled bool, err erro
 		r.rollBack(ending)
 		return false, nil
 	}
+	r.keepIfEscaped()
 	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
 	defer cancel()
 	start := time.Now()
@@ -115,6 +117,15 @@ func (r *Run) commit(finish *driver.Step, ending Ending) (settled bool, err erro
 	}
 	r.guard.report(r.caller, outcome, &r.attempt, err)
 	return true, err
+}
+
+// keepIfEscaped treats a run that may have committed by itself as one that called [Keep].
+func (r *Run) keepIfEscaped() {
+	if r.tx != nil && r.tx.Escaped() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.promise = kept
+	}
 }
 
 func (r *Run) rollBack(ending Ending) {

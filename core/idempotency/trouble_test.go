@@ -26,6 +26,25 @@ func TestALongRunKeepsItsLease(t *testing.T) {
 	})
 }
 
+func TestASlowRenewalDelaysNoOther(t *testing.T) {
+	bubble(t, idempotency.Config{Lease: time.Second}, func(t *testing.T, in *instance) {
+		slow := idempotency.Call{Op: "charge", Key: "slow"}
+		in.link.set(func(ctx context.Context, step driver.Step) (driver.Record, error) {
+			if step.Op == driver.Renew && idempotency.ID(step.Key) == in.ID(slow) {
+				time.Sleep(1900 * time.Millisecond)
+			}
+			return in.link.Memory.Apply(ctx, step)
+		})
+		go func() { _, _, _ = idempotency.Do(t.Context(), in.Guard, slow, sleeps(5*time.Second, "slow", nil)) }()
+		in.start(sleeps(5*time.Second, "first", nil))
+		for range 49 {
+			time.Sleep(100 * time.Millisecond)
+			in.meets("", idempotency.ErrInProgress)
+		}
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestAnOwnerThatMissedItsLeaseCanStillFinish(t *testing.T) {
 	bubble(t, idempotency.Config{}, func(t *testing.T, in *instance) {
 		in.start(sleeps(time.Minute, "first", nil))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -55,21 +56,33 @@ func Tx(ctx context.Context) (pgx.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return lentTx{tx.(*runTx).tx}, nil
+	own := tx.(*runTx)
+	return lentTx{own.tx, own}, nil
 }
 
 // lentTx is a run's view of its transaction.
-type lentTx struct{ pgx.Tx }
+type lentTx struct {
+	pgx.Tx
+	owner *runTx
+}
 
 func (lentTx) Commit(context.Context) error {
 	return errors.New("pgstore: the guard commits this transaction, together with the run's result")
 }
 
+func (l lentTx) Rollback(ctx context.Context) error {
+	if !l.owner.Escaped() {
+		l.owner.rolledBack.Store(true)
+	}
+	return l.Tx.Rollback(ctx)
+}
+
 // runTx is the guard's view.
 type runTx struct {
-	keys *table
-	conn *pgxpool.Conn
-	tx   pgx.Tx
+	keys       *table
+	conn       *pgxpool.Conn
+	tx         pgx.Tx
+	rolledBack atomic.Bool // by the run
 }
 
 func (s *Store) begin(ctx context.Context) (driver.Tx, error) {
@@ -85,6 +98,9 @@ func (s *Store) begin(ctx context.Context) (driver.Tx, error) {
 	}
 	return &runTx{keys: s.keys, conn: conn, tx: tx}, nil
 }
+
+// Escaped notices a COMMIT in the run's SQL, or a transaction begun on its Conn.
+func (t *runTx) Escaped() bool { return !t.rolledBack.Load() && t.tx.Conn().PgConn().TxStatus() == 'I' }
 
 func (t *runTx) Commit(ctx context.Context, finish driver.Step) error {
 	if err := t.finish(ctx, finish); err != nil {

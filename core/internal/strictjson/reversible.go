@@ -1,0 +1,47 @@
+package strictjson
+
+import (
+	"encoding"
+	"encoding/json"
+	"reflect"
+	"sync"
+)
+
+var reversibles sync.Map // reflect.Type to bool
+
+// Reversible reports whether what [Marshal] accepts of a type can be expected to
+// decode again: it holds no interface with methods, and no marshaler that lacks
+// an unmarshaler.
+func Reversible(t reflect.Type) bool {
+	known, ok := reversibles.Load(t)
+	if !ok {
+		known, _ = reversibles.LoadOrStore(t, reversible(t, map[reflect.Type]bool{}))
+	}
+	return known.(bool)
+}
+
+func reversible(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return true
+	}
+	seen[t] = true
+	if p := reflect.PointerTo(t); marshals(p) {
+		return p.Implements(reflect.TypeFor[json.Unmarshaler]()) || p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+	}
+	switch t.Kind() {
+	case reflect.Interface:
+		return t.NumMethod() == 0
+	case reflect.Pointer, reflect.Slice, reflect.Array:
+		return reversible(t.Elem(), seen)
+	case reflect.Map:
+		return reversible(t.Key(), seen) && reversible(t.Elem(), seen)
+	case reflect.Struct:
+		for _, i := range shapeOf(t).fields {
+			if !reversible(t.Field(i).Type, seen) {
+				return false
+			}
+		}
+	default:
+	}
+	return true
+}
