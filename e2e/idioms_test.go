@@ -41,6 +41,11 @@ func serveHTTP(t *testing.T, handler http.Handler) (addr string) {
 	return server.Listener.Addr().String()
 }
 
+func serveFiberV3(t *testing.T, app *fiberv3.App) (addr string) {
+	t.Helper()
+	return listen(t, func(l net.Listener) error { return app.Listener(l, fiberv3.ListenConfig{DisableStartupMessage: true}) })
+}
+
 func created(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) }
 
 func TestOnlyAServeMuxsOwnRedirectLeavesTheKeyAlone(t *testing.T) {
@@ -127,6 +132,29 @@ func TestFiberReplaysHeadersInOrderAfterADeletion(t *testing.T) {
 	}
 }
 
+func TestFiberGuardsAnOverriddenMethod(t *testing.T) {
+	v2, v3 := fiber.New(fiber.Config{DisableStartupMessage: true}), fiberv3.New()
+	v2.Use(func(c *fiber.Ctx) error { c.Method(c.Get("Override")); return c.Next() }, fiberguard.Idempotency(memoryGuard(t), nil))
+	v3.Use(func(c fiberv3.Ctx) error { c.Method(c.Get("Override")); return c.Next() }, fiberv3guard.Idempotency(memoryGuard(t), nil))
+	v2.Put("/", func(c *fiber.Ctx) error { return c.SendStatus(201) })
+	v3.Put("/", func(c fiberv3.Ctx) error { return c.SendStatus(201) })
+	for _, addr := range []string{listen(t, v2.Listener), serveFiberV3(t, v3)} {
+		expect(t, addr, "/", "1", 201, "Override", "PUT")
+		expect(t, addr, "/", "1", 409, "Override", "PATCH")
+	}
+}
+
+func TestFiberV3GuardsARequestWhoseStatusMiddlewareHasSet(t *testing.T) {
+	app := fiberv3.New()
+	app.Use(func(c fiberv3.Ctx) error { c.Body(); return c.Next() }, fiberv3guard.Idempotency(memoryGuard(t), nil))
+	app.Post("/", func(c fiberv3.Ctx) error { return c.SendStatus(201) })
+	addr := serveFiberV3(t, app)
+	expect(t, addr, "/", "", 201, "Content-Encoding", "UTF-8") // which has c.Body set 415
+	if !expect(t, addr, "/", "", 201, "Content-Encoding", "UTF-8").Replayed() {
+		t.Error("it ran twice")
+	}
+}
+
 func TestFiberV3DropsAndEnds(t *testing.T) {
 	app := fiberv3.New()
 	app.Use(fiberv3guard.Idempotency(newGuard(t, idempotency.Config{Store: memstore.New(nil), Wait: time.Minute}), nil))
@@ -135,7 +163,7 @@ func TestFiberV3DropsAndEnds(t *testing.T) {
 	app.Post("/stream", func(c fiberv3.Ctx) error {
 		return errors.Join(c.Status(201).SendStream(strings.NewReader("receipt")), c.End())
 	})
-	addr := listen(t, func(l net.Listener) error { return app.Listener(l, fiberv3.ListenConfig{DisableStartupMessage: true}) })
+	addr := serveFiberV3(t, app)
 	for path, statuses := range map[string][2]int{"/drop": {0, 500}, "/end": {201, 201}, "/stream": {201, 410}} {
 		expect(t, addr, path, "1", statuses[0])
 		expect(t, addr, path, "1", statuses[1])

@@ -87,7 +87,7 @@ func TestFiberV3RefusalsAndTimeouts(t *testing.T) {
 	app.Use(fiberv3guard.Idempotency(memoryGuard(t), nil))
 	app.Post("/large", func(c fiberv3.Ctx) error { return c.SendStatus(201) })
 	app.Post("/provider", timeout.New(func(fiberv3.Ctx) error { return context.DeadlineExceeded }, timeout.Config{Timeout: time.Hour}))
-	addr := listen(t, func(l net.Listener) error { return app.Listener(l, fiberv3.ListenConfig{DisableStartupMessage: true}) })
+	addr := serveFiberV3(t, app)
 
 	sendRaw(t, addr, "POST /large HTTP/1.1\r\nHost: 127.0.0.1\r\nIdempotency-Key: /large\r\nContent-Length: 200\r\n\r\n")
 	expect(t, addr, "/large", "1", 201)

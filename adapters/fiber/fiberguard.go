@@ -40,6 +40,7 @@ var framework = web.Framework[*fiber.Ctx]{
 		req, resp := c.Request(), c.Response()
 		return web.Buffered{Conn: c.Context(), Request: req, RequestHeader: &req.Header, Response: resp, ResponseHeader: &resp.Header}
 	},
+	Method:     func(c *fiber.Ctx) string { return c.Method() },
 	Next:       (*fiber.Ctx).Next,
 	Context:    (*fiber.Ctx).UserContext,
 	SetContext: (*fiber.Ctx).SetUserContext,

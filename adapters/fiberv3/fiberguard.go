@@ -4,6 +4,7 @@ package fiberguard
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/gofiber/fiber/v3"
 
@@ -40,6 +41,7 @@ var framework = web.Framework[fiber.Ctx]{
 		req, resp := c.Request(), c.Response()
 		return web.Buffered{Conn: c.RequestCtx(), Request: req, RequestHeader: &req.Header, Response: resp, ResponseHeader: &resp.Header}
 	},
+	Method:     func(c fiber.Ctx) string { return c.Method() },
 	Next:       fiber.Ctx.Next,
 	Context:    fiber.Ctx.Context,
 	SetContext: fiber.Ctx.SetContext,
@@ -50,8 +52,17 @@ var framework = web.Framework[fiber.Ctx]{
 		}
 		return 0
 	},
-	CutOff:     cutOff,
-	PreRefuses: true,
+	CutOff:  cutOff,
+	Refused: refused,
+}
+
+// refused looks for the mark that Fiber keeps for its own middleware. The status
+// alone would not do, since a call such as c.Body can set one and go on.
+func refused(c fiber.Ctx) (marked bool) {
+	if c.Response().StatusCode() != fiber.StatusOK {
+		c.RequestCtx().VisitUserValuesAll(func(key, _ any) { marked = marked || fmt.Sprintf("%T", key) == "errorreplay.key" })
+	}
+	return marked
 }
 
 func cutOff(run context.Context, c fiber.Ctx, err error) (cut bool) {

@@ -5,6 +5,9 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/onceguard/onceguard/core/ratelimit"
+	"github.com/onceguard/onceguard/core/web"
 )
 
 // bothSides runs a case with the middleware inside the guard, and then outside.
@@ -46,8 +49,39 @@ func middlewareCases[C, M any](r *rig[C, M]) {
 		r.post().is(http.StatusUnauthorized)
 		r.post(header("Authorization", "a")).isFresh(http.StatusCreated)
 	})
+	innerGuardCases(r)
 	gzipCases(r)
 	timeoutCases(r)
+}
+
+func innerGuardCases[C, M any](r *rig[C, M]) {
+	r.rule("an inner guard's refusal for now does not use up the outer key", func(r *rig[C, M]) {
+		started, finish := make(chan struct{}), make(chan struct{})
+		r.serve(r.once(func(*Exchange) error {
+			close(started)
+			<-finish
+			return errDeclined
+		}), r.guard(nil), r.guard(&web.IdempotencyOptions[C]{Key: func(C) string { return "order" }}))
+		other := r.later(key("L"))
+		await(r.t, "the handler", started)
+		func() {
+			defer close(finish)
+			r.post().isInProgress()
+		}()
+		await(r.t, "the first answer", other)
+		r.isFreed()
+	})
+	r.rule("nor does an inner limiter's, whatever its status", func(r *rig[C, M]) {
+		limiter, err := ratelimit.New(ratelimit.Config{Store: r.store, Name: "api", Limit: 1, Window: time.Hour})
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		refuse := func(C, web.Problem) web.Reply { return web.Reply{Status: http.StatusBadRequest} }
+		r.serve(r.charge, r.guard(nil), r.RateLimit(limiter, &web.RateLimitOptions[C]{Refuse: refuse}))
+		r.post(key("L")).is(http.StatusCreated)
+		r.post().isFresh(http.StatusBadRequest)
+		r.post().isFresh(http.StatusBadRequest)
+	})
 }
 
 func gzipCases[C, M any](r *rig[C, M]) {

@@ -1,6 +1,7 @@
 package adaptertest
 
 import (
+	"encoding/json"
 	"io"
 	"log/slog"
 	"net/http"
@@ -106,14 +107,14 @@ func httpCases[C, M any](r *rig[C, M]) {
 		r.readLines(2, read)
 		r.isSettledWithNoBody()
 	})
-	if r.HTTP2 {
-		return
-	}
 	r.rule("an empty chunked body is an empty body", func(r *rig[C, M]) {
 		r.serve(r.charge)
 		first := r.post(jsonBody("")).isFresh(http.StatusCreated)
 		r.post(chunked, func(req *http.Request) { req.Body = io.NopCloser(io.MultiReader()) }).replays(first)
 	})
+	if r.HTTP2 {
+		return
+	}
 	r.rule("a hijacked connection finishes the key", func(r *rig[C, M]) {
 		r.serve(func(x *Exchange) error {
 			conn, _, err := http.NewResponseController(x.Writer).Hijack()
@@ -135,6 +136,15 @@ func consumedBodyCases[C, M any](r *rig[C, M]) {
 		r.post().isProblem(http.StatusInternalServerError, "request_body_consumed", false)
 		r.post(chunked).isProblem(http.StatusInternalServerError, "request_body_consumed", false)
 		r.ran(0)
+	})
+	r.rule("so is one that it decoded before its end had come", func(r *rig[C, M]) {
+		rest, end := io.Pipe()
+		r.serve(r.charge, r.Middleware(func(x *Exchange) bool {
+			defer end.Close()
+			return json.NewDecoder(x.Request.Body).Decode(new(struct{})) == nil
+		}), r.guard(nil))
+		late := func(req *http.Request) { req.Body = io.NopCloser(io.MultiReader(req.Body, rest)) }
+		r.post(chunked, late).isProblem(http.StatusInternalServerError, "request_body_consumed", false)
 	})
 	for name, bodies := range map[string][2]change{
 		"form":           {formBody("b=2&a=1"), formBody("b=2&a=2")},

@@ -48,9 +48,8 @@ func (p *proxies) client(peer netip.Addr, lines []string) netip.Addr {
 			if !p.trusts(peer) {
 				return peer
 			}
-			comma := strings.LastIndexByte(list, ',')
-			entry := trimSpace(list[comma+1:])
-			if list = list[:max(comma, 0)]; entry == "" {
+			var entry string
+			if list, entry = cutLast(list, ','); entry == "" {
 				continue
 			}
 			hop := parseAddress(forwardedFor(entry))
@@ -63,9 +62,26 @@ func (p *proxies) client(peer netip.Addr, lines []string) netip.Addr {
 	return peer
 }
 
+// cutLast cuts a list at its last separator outside quotes, which can hold a
+// client's text, such as its Host.
+func cutLast(list string, separator byte) (rest, item string) {
+	quoted := false
+	for i := len(list) - 1; i >= 0; i-- {
+		switch {
+		case list[i] == separator && !quoted:
+			return list[:i], trimSpace(list[i+1:])
+		case list[i] == '"' && (!quoted || i == 0 || list[i-1] != '\\'):
+			quoted = !quoted
+		}
+	}
+	return "", trimSpace(list)
+}
+
 // forwardedFor takes the address out of an RFC 7239 element, and leaves any other entry alone.
 func forwardedFor(entry string) string {
-	for pair := range strings.SplitSeq(entry, ";") {
+	for rest := entry; rest != ""; {
+		var pair string
+		rest, pair = cutLast(rest, ';')
 		if name, value, ok := strings.Cut(pair, "="); ok && strings.EqualFold(trimSpace(name), "for") {
 			entry = trimSpace(value)
 			break
@@ -81,16 +97,24 @@ func parseAddress(text string) netip.Addr {
 	} else if strings.Count(text, ":") == 1 {
 		text, _, _ = strings.Cut(text, ":")
 	}
-	addr, _ := netip.ParseAddr(text) // the zero Addr says that it failed
+	addr, err := netip.ParseAddr(text) // the zero Addr says that it failed
+	if port := strings.LastIndexByte(text, ':'); err != nil && port > 0 {
+		addr, _ = netip.ParseAddr(text[:port]) // some proxies leave the brackets out
+	}
 	return addr.WithZone("").Unmap()
 }
 
+var nat64 = netip.MustParsePrefix("64:ff9b::/96")
+
 // appendAddress adds an address's key. IPv6 is grouped by /64, since one
-// subscriber holds at least that.
+// subscriber holds at least that; but NAT64 puts all of IPv4 in one.
 func appendAddress(out []byte, addr netip.Addr) []byte {
 	switch {
 	case addr.Is4():
 		return addr.AppendTo(out)
+	case nat64.Contains(addr):
+		raw := addr.As16()
+		return netip.AddrFrom4([4]byte(raw[12:])).AppendTo(out)
 	case addr.Is6():
 		return netip.PrefixFrom(addr, 64).Masked().AppendTo(out)
 	}

@@ -68,6 +68,9 @@ type Buffered struct {
 type Framework[C any] struct {
 	// Exchange describes c's request and response.
 	Exchange func(c C) Buffered
+	// Method returns the method that the request is routed by, which middleware
+	// may have overridden.
+	Method func(c C) string
 	// Next calls the rest of the chain.
 	Next func(c C) error
 	// Context and SetContext reach the context that handlers pass on.
@@ -81,9 +84,9 @@ type Framework[C any] struct {
 	// the handler, which may still be using c. It is not asked if the chain
 	// returned after the run's own deadline.
 	CutOff func(run context.Context, c C, err error) bool
-	// PreRefuses says that the server runs the chain for requests that it has
-	// refused, with their status set and no body.
-	PreRefuses bool
+	// Refused reports whether the server has refused the request, and runs the
+	// middleware without the handler. It is nil if the server never does so.
+	Refused func(c C) bool
 }
 
 // bufferedSource reads a buffered exchange. It is pooled, with its visitors

@@ -8,7 +8,6 @@ import (
 	"io"
 	"mime/multipart"
 	"net/http"
-	"reflect"
 
 	"github.com/onceguard/onceguard/core/idempotency"
 	"github.com/onceguard/onceguard/core/internal/formdata"
@@ -55,8 +54,8 @@ func (s *httpSource) body(limit int) ([]byte, *refusal) {
 		}
 		return s.salvage(limit)
 	}
-	untouched := r.ContentLength < 0 && isUnread(r.Body)
-	body, err := readBody(r.Body, int(r.ContentLength), limit)
+	sent := r.Body
+	body, err := readBody(sent, int(r.ContentLength), limit)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over ||
 		err != nil && s.status != nil && s.status(err) == http.StatusRequestEntityTooLarge {
 		return nil, tooLarge
@@ -69,26 +68,10 @@ func (s *httpSource) body(limit int) ([]byte, *refusal) {
 	}
 	s.read = body
 	s.rewind()
-	if s.consumed(untouched) {
+	if s.consumed(sent) {
 		return s.salvage(limit)
 	}
 	return body, nil
-}
-
-// isUnread reports whether body is net/http's own, and not yet at its end. No
-// exported call tells an empty chunked body from one that was consumed; where
-// this cannot either, the request is refused.
-func isUnread(body io.Reader) bool {
-	for v := reflect.Indirect(reflect.ValueOf(body)); v.Kind() == reflect.Struct && v.Type().PkgPath() == "net/http"; {
-		// These hold the body in http.MaxBytesReader, and under Expect: 100-continue.
-		if inner := v.FieldByNameFunc(func(name string) bool { return name == "r" || name == "readCloser" }); inner.Kind() == reflect.Interface {
-			v = reflect.Indirect(inner.Elem())
-			continue
-		}
-		sawEOF := v.FieldByName("sawEOF")
-		return sawEOF.Kind() == reflect.Bool && !sawEOF.Bool()
-	}
-	return false
 }
 
 // readBody sizes its buffer by the declared length, but believes only so much
@@ -117,10 +100,10 @@ func readBody(src io.Reader, declared, limit int) ([]byte, error) {
 }
 
 // consumed reports whether someone has read from the body before us.
-func (s *httpSource) consumed(untouched bool) bool {
+func (s *httpSource) consumed(sent io.Reader) bool {
 	r := s.r
 	if len(s.read) == 0 {
-		return r.ContentLength > 0 || len(s.kept) > 0 || r.ContentLength < 0 && !untouched && r.Header.Get("Content-Type") != ""
+		return r.ContentLength > 0 || len(s.kept) > 0 || r.ContentLength < 0 && r.Header.Get("Content-Type") != "" && !wasEmpty(sent)
 	}
 	if r.MultipartForm != nil {
 		return true // only what follows the last part is left

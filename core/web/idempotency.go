@@ -96,7 +96,10 @@ func (m *Idempotency[C]) admit(c C, r *request, src source) admission {
 	})
 	switch {
 	case err != nil:
-		return m.refuse(c, m.refusalFor(err, int(note)))
+		if refused = m.refusalFor(err, int(note)); refused.Retryable {
+			src.run().Postpone()
+		}
+		return m.refuse(c, refused)
 	case run != nil:
 		return admission{run: run}
 	}

@@ -10,15 +10,13 @@ import (
 // Serve guards a request on the buffered model, and calls the rest of the chain
 // unless it answers the request itself.
 func (m *Idempotency[C]) Serve(c C, fw *Framework[C]) error {
-	x := fw.Exchange(c)
-	method := borrow(x.Conn.Method())
-	if !m.guards(c, method) || fw.PreRefuses && x.Response.StatusCode() >= http.StatusBadRequest &&
-		x.Request.BodyStream() == nil && len(x.Request.Body()) == 0 {
+	method := fw.Method(c)
+	if !m.guards(c, method) || fw.Refused != nil && fw.Refused(c) {
 		return fw.Next(c)
 	}
 	s := newBufferedSource()
 	defer s.release()
-	s.Buffered = x
+	s.Buffered = fw.Exchange(c)
 	req := request{method: method, fields: s.requestFields()}
 	if !m.concerns(&req) {
 		return fw.Next(c)
