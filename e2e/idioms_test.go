@@ -70,6 +70,19 @@ func TestOnlyAServeMuxsOwnRedirectLeavesTheKeyAlone(t *testing.T) {
 	}
 }
 
+func TestAHandlersOwnAnswerOutranksAnInnerGuardsRefusal(t *testing.T) {
+	closed := memoryGuard(t)
+	testbed.Must(t, closed.Shutdown(t.Context()))
+	item := httpguard.Idempotency(closed, &httpguard.IdempotencyOptions{Key: func(*http.Request) string { return "item" }})(http.HandlerFunc(created))
+	addr := serveHTTP(t, httpguard.Idempotency(memoryGuard(t), nil)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		item.ServeHTTP(httptest.NewRecorder(), r)
+		w.WriteHeader(http.StatusUnprocessableEntity)
+	})))
+	if expect(t, addr, "/batch", "1", 422); !expect(t, addr, "/batch", "1", 422).Replayed() {
+		t.Error("the batch ran twice")
+	}
+}
+
 const chunkedPost = "POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: K\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n"
 
 func TestAnEmptyChunkedBodyUnderALimit(t *testing.T) {
@@ -141,6 +154,7 @@ func TestFiberGuardsAnOverriddenMethod(t *testing.T) {
 	for _, addr := range []string{listen(t, v2.Listener), serveFiberV3(t, v3)} {
 		expect(t, addr, "/", "1", 201, "Override", "PUT")
 		expect(t, addr, "/", "1", 409, "Override", "PATCH")
+		expect(t, addr, "/", "1", 409, "Override", "DELETE")
 	}
 }
 
@@ -165,7 +179,7 @@ func TestFiberV3DropsAndEnds(t *testing.T) {
 	})
 	addr := serveFiberV3(t, app)
 	for path, statuses := range map[string][2]int{"/drop": {0, 500}, "/end": {201, 201}, "/stream": {201, 410}} {
-		expect(t, addr, path, "1", statuses[0])
+		expect(t, addr, path, "1", statuses[0], "Connection", "close") // or the client would use it again
 		expect(t, addr, path, "1", statuses[1])
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/onceguard/onceguard/core/ratelimit"
 	"github.com/onceguard/onceguard/core/web"
 )
 
@@ -70,17 +69,6 @@ func innerGuardCases[C, M any](r *rig[C, M]) {
 		}()
 		await(r.t, "the first answer", other)
 		r.isFreed()
-	})
-	r.rule("nor does an inner limiter's, whatever its status", func(r *rig[C, M]) {
-		limiter, err := ratelimit.New(ratelimit.Config{Store: r.store, Name: "api", Limit: 1, Window: time.Hour})
-		if err != nil {
-			r.t.Fatal(err)
-		}
-		refuse := func(C, web.Problem) web.Reply { return web.Reply{Status: http.StatusBadRequest} }
-		r.serve(r.charge, r.guard(nil), r.RateLimit(limiter, &web.RateLimitOptions[C]{Refuse: refuse}))
-		r.post(key("L")).is(http.StatusCreated)
-		r.post().isFresh(http.StatusBadRequest)
-		r.post().isFresh(http.StatusBadRequest)
 	})
 }
 

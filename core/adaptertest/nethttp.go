@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -135,17 +136,22 @@ func consumedBodyCases[C, M any](r *rig[C, M]) {
 		r.serve(r.charge, r.Middleware(func(x *Exchange) bool { return len(x.Body()) > 0 }), r.guard(nil))
 		r.post().isProblem(http.StatusInternalServerError, "request_body_consumed", false)
 		r.post(chunked).isProblem(http.StatusInternalServerError, "request_body_consumed", false)
+		r.post(chunked, header("Content-Type")).isProblem(http.StatusInternalServerError, "request_body_consumed", false)
 		r.ran(0)
 	})
-	r.rule("so is one that it decoded before its end had come", func(r *rig[C, M]) {
-		rest, end := io.Pipe()
-		r.serve(r.charge, r.Middleware(func(x *Exchange) bool {
-			defer end.Close()
-			return json.NewDecoder(x.Request.Body).Decode(new(struct{})) == nil
-		}), r.guard(nil))
-		late := func(req *http.Request) { req.Body = io.NopCloser(io.MultiReader(req.Body, rest)) }
-		r.post(chunked, late).isProblem(http.StatusInternalServerError, "request_body_consumed", false)
-	})
+	for name, tail := range map[string]string{"its end": "", "its last line end": "\n"} {
+		r.rule("so is one that it decoded before "+name+" had come", func(r *rig[C, M]) {
+			rest, end := io.Pipe()
+			r.serve(r.charge, r.Middleware(func(x *Exchange) bool {
+				defer end.Close()
+				return json.NewDecoder(x.Request.Body).Decode(new(struct{})) == nil
+			}), r.guard(nil))
+			late := func(req *http.Request) {
+				req.Body = io.NopCloser(io.MultiReader(req.Body, rest, strings.NewReader(tail)))
+			}
+			r.post(chunked, late).isProblem(http.StatusInternalServerError, "request_body_consumed", false)
+		})
+	}
 	for name, bodies := range map[string][2]change{
 		"form":           {formBody("b=2&a=1"), formBody("b=2&a=2")},
 		"multipart form": {multipartBody("*****", "a=1", "f:f.txt=1"), multipartBody("*****", "a=1", "f:f.txt=2")},

@@ -28,13 +28,13 @@ type Run struct {
 	mode      driver.Mode // what the store has been asked to hold
 	promise   promise
 	succeeded bool // the run has begun a successful answer
-	postponed bool // a guard inside it has told the client to retry
 	streaming bool // some of its answer has left
 	flushed   bool
 	lost      bool // another has the key
 	ended     bool
 	tx        driver.Tx
 	stops     []func() bool
+	postponed uint16 // the note of a refusal for now, by a guard inside the run
 }
 
 // promise is the last thing that the run has said of its effects.
@@ -112,21 +112,23 @@ func (r *Run) Succeeding() {
 	r.succeeded = true
 }
 
-// Postpone records that a guard inside this run, if there is one, has turned the
-// call down for now. It also covers the runs that this one is nested in.
-func (r *Run) Postpone() {
+// Postpone records that a guard inside this run, if there is one, has told its
+// caller to retry, in an answer with the given [Result.Note]. It also covers the
+// runs that this one is nested in.
+func (r *Run) Postpone(note uint16) {
 	for ; r != nil; r = r.outer {
 		r.mu.Lock()
-		r.postponed = true
+		r.postponed = note
 		r.mu.Unlock()
 	}
 }
 
-// Postponed reports whether [Run.Postpone] was called, so that a refusal is no result.
-func (r *Run) Postponed() bool {
+// Postponed reports whether an answer with the given note only passes on what
+// [Run.Postpone] recorded, and so is no result.
+func (r *Run) Postponed(note uint16) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.postponed
+	return r.postponed == note
 }
 
 // Stream asks to send part of the answer before it is stored. It returns false

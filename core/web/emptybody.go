@@ -14,17 +14,17 @@ var (
 	hadData = map[string]string{"chunkedReader": "buf", "http2stream": "bodyBytes"}
 )
 
-// wasEmpty reports whether a body that is at its end certainly never had a byte.
-func wasEmpty(body io.Reader) bool {
+// wasEmpty reports whether a body that is at its end never had a byte, if that is known.
+func wasEmpty(body io.Reader) (empty, known bool) {
 	v := reflect.Indirect(reflect.ValueOf(body))
 	for v.Kind() == reflect.Struct && strings.HasPrefix(v.Type().PkgPath(), "net/http") {
 		if mark := v.FieldByName(hadData[v.Type().Name()]); mark.IsValid() {
-			return mark.IsZero()
+			return mark.IsZero(), true
 		}
 		if v = v.FieldByName(leadsOn[v.Type().Name()]); v.Kind() == reflect.Interface {
 			v = v.Elem()
 		}
 		v = reflect.Indirect(v)
 	}
-	return false
+	return false, false
 }

@@ -50,7 +50,7 @@ func endingOf(status int, late bool) (ending idempotency.Ending, final bool) {
 // judge says how an answer with the given status ends a run, and whether it is stored.
 func judge(run *idempotency.Run, status int, late bool, err error) (ending idempotency.Ending, stored bool) {
 	ending, final := endingOf(status, late)
-	final = final && (ending == idempotency.Success || !run.Postponed())
+	final = final && (ending == idempotency.Success || !run.Postponed(uint16(status)))
 	return ending, final || status != 0 && run.Keeps(ending, err)
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"mime/multipart"
 	"net/http"
+	"strings"
 
 	"github.com/onceguard/onceguard/core/idempotency"
 	"github.com/onceguard/onceguard/core/internal/formdata"
@@ -102,11 +103,17 @@ func readBody(src io.Reader, declared, limit int) ([]byte, error) {
 // consumed reports whether someone has read from the body before us.
 func (s *httpSource) consumed(sent io.Reader) bool {
 	r := s.r
-	if len(s.read) == 0 {
-		return r.ContentLength > 0 || len(s.kept) > 0 || r.ContentLength < 0 && r.Header.Get("Content-Type") != "" && !wasEmpty(sent)
-	}
-	if r.MultipartForm != nil {
+	switch {
+	case len(s.read) == 0 && (r.ContentLength >= 0 || len(s.kept) > 0):
+		return r.ContentLength > 0 || len(s.kept) > 0
+	case len(s.read) == 0:
+		empty, known := wasEmpty(sent)
+		return !empty && (known || r.Header.Get("Content-Type") != "")
+	case r.MultipartForm != nil:
 		return true // only what follows the last part is left
+	case r.ContentLength < 0:
+		// This is what a JSON decoder leaves.
+		return len(bytes.TrimSpace(s.read)) == 0 && strings.Contains(strings.ToLower(r.Header.Get("Content-Type")), "json")
 	}
 	// Middleware that decompresses leaves the length behind, but not both headers.
 	return int64(len(s.read)) < r.ContentLength && r.Header.Get("Content-Length") != "" && r.Header.Get("Content-Encoding") == ""

@@ -53,8 +53,9 @@ type admission struct {
 	extra  field
 }
 
-func (m *Idempotency[C]) guards(c C, method string) bool {
-	return slices.Contains(m.opts.Methods, method) && (m.opts.Skip == nil || !m.opts.Skip(c))
+// guards is given the method that the request is routed by, and the one that was sent.
+func (m *Idempotency[C]) guards(c C, routed, sent string) bool {
+	return (slices.Contains(m.opts.Methods, routed) || slices.Contains(m.opts.Methods, sent)) && (m.opts.Skip == nil || !m.opts.Skip(c))
 }
 
 // concerns reports whether a guarded request needs a closer look. It allocates nothing.
@@ -96,10 +97,12 @@ func (m *Idempotency[C]) admit(c C, r *request, src source) admission {
 	})
 	switch {
 	case err != nil:
-		if refused = m.refusalFor(err, int(note)); refused.Retryable {
-			src.run().Postpone()
+		refused = m.refusalFor(err, int(note))
+		a := m.refuse(c, refused)
+		if refused.Retryable {
+			src.run().Postpone(uint16(a.answer.status))
 		}
-		return m.refuse(c, refused)
+		return a
 	case run != nil:
 		return admission{run: run}
 	}

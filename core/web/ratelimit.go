@@ -11,7 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/onceguard/onceguard/core/idempotency"
 	"github.com/onceguard/onceguard/core/ratelimit"
 )
 
@@ -201,13 +200,9 @@ func (m *RateLimit[C]) decide(ctx context.Context, c C, r *request, address stri
 		}
 		*d, err = m.limiter.Take(ctx, req)
 	}
-	if d.Allowed {
-		return nil
-	}
-	if m.opts.Refuse != nil { // its status may be one that is stored
-		idempotency.FromContext(ctx).Postpone()
-	}
 	switch {
+	case d.Allowed:
+		return nil
 	case err == nil:
 		return rateLimited
 	case errors.Is(err, ratelimit.ErrCostTooHigh):

@@ -49,7 +49,7 @@ type Recorder struct {
 // kept is the body, if the framework holds one that earlier middleware read.
 func (m *Idempotency[C]) Start(c C, w http.ResponseWriter, r *http.Request, kept []byte) (rec *Recorder, answered bool) {
 	req := request{method: r.Method, header: r.Header}
-	if !m.guards(c, r.Method) || !m.concerns(&req) {
+	if !m.guards(c, r.Method, r.Method) || !m.concerns(&req) {
 		return nil, false
 	}
 	a := m.admit(c, &req, &httpSource{r: r, status: m.Status, kept: kept})

@@ -10,13 +10,13 @@ import (
 // Serve guards a request on the buffered model, and calls the rest of the chain
 // unless it answers the request itself.
 func (m *Idempotency[C]) Serve(c C, fw *Framework[C]) error {
-	method := fw.Method(c)
-	if !m.guards(c, method) || fw.Refused != nil && fw.Refused(c) {
+	x, method := fw.Exchange(c), fw.Method(c)
+	if !m.guards(c, method, borrow(x.Conn.Method())) || fw.Refused != nil && fw.Refused(c) {
 		return fw.Next(c)
 	}
 	s := newBufferedSource()
 	defer s.release()
-	s.Buffered = fw.Exchange(c)
+	s.Buffered = x
 	req := request{method: method, fields: s.requestFields()}
 	if !m.concerns(&req) {
 		return fw.Next(c)
