@@ -89,8 +89,8 @@ func TestAnEmptyChunkedBodyUnderALimit(t *testing.T) {
 	guarded := httpguard.Idempotency(memoryGuard(t), nil)(http.HandlerFunc(created))
 	addr := serveHTTP(t, http.MaxBytesHandler(guarded, 100))
 	for _, expects := range []string{"", "Expect: 100-continue\r\n"} {
-		if line := sendRaw(t, addr, chunkedPost+expects+"\r\n0\r\n\r\n"); !strings.Contains(line, "201") {
-			t.Errorf("with %q, it got %q", expects, line)
+		if got := sendRaw(t, addr, chunkedPost+expects+"\r\n0\r\n\r\n", false); got != 201 {
+			t.Errorf("with %q, it got %d", expects, got)
 		}
 	}
 }
@@ -100,8 +100,8 @@ func TestEchosBodyLimitIsTooLarge(t *testing.T) {
 	v4.Use(middleware.BodyLimit("100B"), echoguard.Idempotency(memoryGuard(t), nil))
 	v5.Use(middlewarev5.BodyLimit(100), echov5guard.Idempotency(memoryGuard(t), nil))
 	for _, app := range []http.Handler{v4, v5} {
-		if line := sendRaw(t, serveHTTP(t, app), chunkedPost+"\r\n100\r\n"+strings.Repeat("1", 256)+"\r\n0\r\n\r\n"); !strings.Contains(line, "413") {
-			t.Errorf("%T answered %q", app, line)
+		if got := sendRaw(t, serveHTTP(t, app), chunkedPost+"\r\n100\r\n"+strings.Repeat("1", 256)+"\r\n0\r\n\r\n", false); got != 413 {
+			t.Errorf("%T answered %d", app, got)
 		}
 	}
 }
@@ -179,7 +179,9 @@ func TestFiberV3DropsAndEnds(t *testing.T) {
 	})
 	addr := serveFiberV3(t, app)
 	for path, statuses := range map[string][2]int{"/drop": {0, 500}, "/end": {201, 201}, "/stream": {201, 410}} {
-		expect(t, addr, path, "1", statuses[0], "Connection", "close") // or the client would use it again
-		expect(t, addr, path, "1", statuses[1])
+		request := "POST " + path + " HTTP/1.1\r\nHost: a\r\nIdempotency-Key: " + path + "\r\nContent-Length: 0\r\n\r\n"
+		if got := [2]int{sendRaw(t, addr, request, false), sendRaw(t, addr, request, false)}; got != statuses {
+			t.Errorf("%s got %v, want %v", path, got, statuses)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -47,17 +48,26 @@ func expect(t *testing.T, addr, path, body string, status int, headers ...string
 	return got
 }
 
-// sendRaw writes a request that Go's client would refuse to, and returns the final status line.
-func sendRaw(t *testing.T, addr, request string) string {
+// sendRaw writes a request on a connection of its own, and returns the final
+// status, or 0. After one that is cut, it closes its side.
+func sendRaw(t *testing.T, addr, request string, cut bool) (status int) {
 	t.Helper()
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
 	testbed.Must(t, err)
 	defer conn.Close()
 	_, err = io.WriteString(conn, request)
-	testbed.Must(t, errors.Join(err, conn.(*net.TCPConn).CloseWrite(), conn.SetReadDeadline(time.Now().Add(10*time.Second))))
-	answer, _ := io.ReadAll(conn) // the caller checks it
-	line, _, _ := strings.Cut(strings.TrimPrefix(string(answer), "HTTP/1.1 100 Continue\r\n\r\n"), "\r\n")
-	return line
+	testbed.Must(t, errors.Join(err, conn.SetReadDeadline(time.Now().Add(10*time.Second))))
+	if cut {
+		_ = conn.(*net.TCPConn).CloseWrite() // the server may have closed first
+	}
+	for answers := bufio.NewReader(conn); status < http.StatusOK; {
+		resp, err := http.ReadResponse(answers, nil)
+		if err != nil {
+			return 0
+		}
+		status, _ = resp.StatusCode, resp.Body.Close()
+	}
+	return status
 }
 
 func TestFiberWithStreamedRequests(t *testing.T) {
@@ -76,8 +86,8 @@ func TestFiberWithStreamedRequests(t *testing.T) {
 	expect(t, addr, "/form", fmt.Sprintf(form, 2), 409, "Content-Type", "multipart/form-data; boundary=x")
 	expect(t, addr, "/read", "1", 500)
 	cut := "POST /cut HTTP/1.1\r\nHost: a\r\nidempotency-key: /cut\r\nContent-Length: 50000\r\n\r\n" + strings.Repeat("1", 20000)
-	if line := sendRaw(t, addr, cut); !strings.Contains(line, "400") {
-		t.Errorf("an upload that broke off got %q", line)
+	if got := sendRaw(t, addr, cut, true); got != 400 {
+		t.Errorf("an upload that broke off got %d", got)
 	}
 	expect(t, addr, "/cut", strings.Repeat("1", 50000), 200)
 }
@@ -89,7 +99,7 @@ func TestFiberV3RefusalsAndTimeouts(t *testing.T) {
 	app.Post("/provider", timeout.New(func(fiberv3.Ctx) error { return context.DeadlineExceeded }, timeout.Config{Timeout: time.Hour}))
 	addr := serveFiberV3(t, app)
 
-	sendRaw(t, addr, "POST /large HTTP/1.1\r\nHost: 127.0.0.1\r\nIdempotency-Key: /large\r\nContent-Length: 200\r\n\r\n")
+	sendRaw(t, addr, "POST /large HTTP/1.1\r\nHost: 127.0.0.1\r\nIdempotency-Key: /large\r\nContent-Length: 200\r\n\r\n", true)
 	expect(t, addr, "/large", "1", 201)
 	expect(t, addr, "/provider", "1", 503)
 	if got := expect(t, addr, "/provider", "1", 500); got.Code() != "outcome_unknown" {
