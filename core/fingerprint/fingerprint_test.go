@@ -139,6 +139,8 @@ func TestGolden(t *testing.T) {
 		"request":   {request("application/json", `{"amount":500}`), "faa04d48808cb5ccf8bf39af9c1d3ef5dea0e2834c6265ca2e2667eb887de65b"},
 		"form":      {request(formType, "z=1&amount=500&z="+long), "d75e8bb5fead82db211a4985187d91825637175255267355aae4e6c6a27f6d64"},
 		"multipart": {request(multipartType, tinyPart+"--x\r\nContent-Disposition: form-data; name=f; filename=f.txt\r\n\r\nhi\r\n--x--"), "0f753eea44949a1f0508e70a1e6ce8b538b295a887568999003ef4cdab6befdf"},
+		"JSON form": {request(formType, `{"to":"a+b"}`), "41babb1117a743a51c614f6abc0831051575ae91f356ab5453d50e050089af24"},
+		"odd parts": {request("multipart/form-data; boundary==x", "--=x\r\nContent-Disposition: form-data; name=\"\"\r\n\r\n1\r\n--=x--"), "2a9f1603b50e249b1c081c677b90db77f9bafae72d6ffe0529850038f77165b1"},
 		"raw":       {request("text/plain", "abc"), "c98fc894b208a3909597a58a32b8f89761fec5fba7d074d079c8a74311fc1787"},
 	} {
 		if c.got.String() != c.want {
