@@ -19,6 +19,7 @@ require (
 	github.com/onceguard/onceguard/examples v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/internal/testbed v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/stores/memory v0.0.0-00010101000000-000000000000
+	github.com/onceguard/onceguard/stores/mongo v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/stores/postgres v0.0.0-00010101000000-000000000000
 	github.com/onceguard/onceguard/stores/redis v0.0.0-00010101000000-000000000000
 	github.com/redis/go-redis/v9 v9.24.0
@@ -60,7 +61,6 @@ require (
 	github.com/modern-go/reflect2 v1.0.2 // indirect
 	github.com/molecule-man/go-brrr v1.3.1 // indirect
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
-	github.com/onceguard/onceguard/stores/mongo v0.0.0-00010101000000-000000000000 // indirect
 	github.com/pandatix/go-abnf v0.5.5 // indirect
 	github.com/pelletier/go-toml/v2 v2.2.4 // indirect
 	github.com/philhofer/fwd v1.2.1 // indirect
@@ -88,6 +88,7 @@ require (
 	golang.org/x/sync v0.24.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.43.0 // indirect
+	golang.org/x/time v0.15.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 	gopkg.in/tomb.v1 v1.0.0-20141024135613-dd632973f1e7 // indirect
 )
